@@ -1,0 +1,1 @@
+"""Turn a manifest of URLs into training-ready tar shards."""

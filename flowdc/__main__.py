@@ -1,0 +1,5 @@
+import sys
+
+from flowdc.cli import main
+
+sys.exit(main())

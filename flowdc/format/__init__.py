@@ -1,0 +1,1 @@
+"""The dataset on disk, as docs/dataset-format.md describes it."""

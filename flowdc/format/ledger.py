@@ -1,0 +1,69 @@
+"""The columns of partitions and ledgers."""
+
+import pyarrow as pa
+
+NO_CLASS = -1
+
+# What the plan gives each row. The manifest's own columns follow.
+ROW_FIELDS = pa.schema(
+    [("row", pa.int64()), ("url", pa.string()), ("host", pa.string()), ("class_id", pa.int32())]
+)
+
+# A partition may also have these. They guide the worker, and stay out of the ledger.
+LABEL_HINT = "flowdc:label"  # the class's name; null without one
+FOLDER_HINT = "flowdc:folder"  # the class's folder in the imagefolder layout
+DUPLICATE_HINT = "flowdc:duplicate"  # true where --dedupe drops the row
+HINTS = (LABEL_HINT, FOLDER_HINT, DUPLICATE_HINT)
+
+# What the worker finds out. An offset is that of a member's first byte of content in the tar.
+OUTCOME_FIELDS = pa.schema(
+    [
+        ("key", pa.string()),
+        ("status", pa.string()),
+        ("reason", pa.string()),
+        ("retryable", pa.bool_()),
+        ("http_status", pa.int16()),
+        ("error_message", pa.string()),
+        ("attempts", pa.int32()),
+        ("fetched_at", pa.timestamp("ms", "UTC")),
+        ("final_url", pa.string()),
+        ("content_type", pa.string()),
+        ("size", pa.int64()),
+        ("sha256", pa.string()),
+        ("item_offset", pa.int64()),
+        ("json_offset", pa.int64()),
+        ("json_size", pa.int64()),
+        ("cls_offset", pa.int64()),
+        ("cls_size", pa.int64()),
+        ("txt_offset", pa.int64()),
+        ("txt_size", pa.int64()),
+    ]
+)
+
+# Present only in datasets whose images were decoded on the worker.
+IMAGE_FIELDS = pa.schema(
+    [
+        ("original_width", pa.int32()),
+        ("original_height", pa.int32()),
+        ("original_sha256", pa.string()),
+        ("stored_width", pa.int32()),
+        ("stored_height", pa.int32()),
+    ]
+)
+
+# The members beside the item. Each has SUFFIX_offset and SUFFIX_size, null where a dataset lacks it.
+SIDECAR_SUFFIXES = ("json", "cls", "txt")
+
+RESERVED_NAMES = frozenset([*ROW_FIELDS.names, *OUTCOME_FIELDS.names, *IMAGE_FIELDS.names, *HINTS])
+
+
+def ledger_names(manifest_columns: list[str], url_column: str) -> dict[str, str]:
+    """Each manifest column's name in the ledger. The URL column, if called `url`, is our `url`."""
+    names: dict[str, str] = {}
+    for column in manifest_columns:
+        name = column
+        if column in RESERVED_NAMES and not column == url_column == "url":
+            while name in manifest_columns or name in names.values():
+                name = f"manifest_{name}"
+        names[column] = name
+    return names

@@ -1,0 +1,49 @@
+"""The names of a dataset's files and of a tar's members."""
+
+import re
+from typing import Literal
+
+Kind = Literal["image", "text", "audio", "video", "any"]
+Layout = Literal["webdataset", "imagefolder"]
+
+INFO_FILE = "dataset.json"
+REPORT_FILE = "report.html"
+STATE_FOLDER = ".flowdc"
+UNLABELLED_FOLDER = "_unlabelled"
+
+# One suffix for a whole dataset: readers take their schema from the first few samples.
+ITEM_SUFFIXES: dict[Kind, str] = {
+    "image": "jpg",
+    "text": "txt",
+    "audio": "wav",
+    "video": "mp4",
+    "any": "bin",
+}
+
+_SHARD_FILE = re.compile(r"([0-9]{5,})(?:\.tar|\.parquet|_stats\.json)")
+
+
+def sample_key(row: int) -> str:
+    return f"{row:012}"
+
+
+def shard_stem(shard: int, partitions: int) -> str:
+    return str(shard).zfill(max(5, len(str(partitions - 1))))
+
+
+def tar_name(stem: str) -> str:
+    return f"{stem}.tar"
+
+
+def ledger_name(stem: str) -> str:
+    return f"{stem}.parquet"
+
+
+def summary_name(stem: str) -> str:
+    return f"{stem}_stats.json"
+
+
+def stem_of(file_name: str) -> str | None:
+    """The stem of a shard's tar, ledger or summary; None for any other file."""
+    match = _SHARD_FILE.fullmatch(file_name)
+    return match[1] if match else None

@@ -1,0 +1,28 @@
+"""Imports that wait until they are needed."""
+
+import importlib
+import importlib.util
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from flowdc.errors import MissingExtraError
+
+
+def lazy_exports(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
+    """A module `__getattr__` that fetches each name in `homes` from the module that defines it."""
+
+    def fetch(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(homes[name]), name)
+
+    return fetch
+
+
+def require_extra(extra: str, *packages: str) -> None:
+    """Say how to install `extra` if any of its `packages` is missing."""
+    if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
+        raise MissingExtraError(
+            f"This needs {' and '.join(missing)}. "
+            f'In the FLOW-DC checkout, run: pip install ".[{extra}]"'
+        )

@@ -1,0 +1,23 @@
+"""The one settings model. Workers import it too, so validation lives apart, in `loading`."""
+
+from dataclasses import dataclass
+
+from flowdc.settings.http import HttpOptions
+from flowdc.settings.images import ImageOptions
+from flowdc.settings.manifest import ManifestOptions, PlanOptions
+from flowdc.settings.run import ClusterOptions, LocalOptions, RunOptions
+from flowdc.settings.upload import UploadOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(
+    ManifestOptions,
+    PlanOptions,
+    HttpOptions,
+    ImageOptions,
+    UploadOptions,
+    RunOptions,
+    LocalOptions,
+    ClusterOptions,
+):
+    """Every option of a download."""

@@ -1,0 +1,29 @@
+from dataclasses import dataclass
+from typing import Literal
+
+from flowdc.format.names import Kind, Layout
+from flowdc.settings.option import option
+
+
+@dataclass(frozen=True, kw_only=True)
+class ManifestOptions:
+    """Reading the manifest"""
+
+    url_col: str | None = option(None, "the URL column (default: found by content)", "NAME")
+    label_col: str | None = option(None, "the class column (default: label, if any)", "NAME")
+    caption_col: str | None = option(None, "the caption column (default: caption, if any)", "NAME")
+    hash_col: str | None = option(None, "a column of md5, sha1 or sha256 digests to check", "NAME")
+    kind: Kind | None = option(None, "what the items are (default: inferred from the URLs)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanOptions:
+    """Partitions and shards"""
+
+    chunk_size: int = option(10_000, "rows in a partition", "N", fixed=True, least=1)
+    grouping: Literal["standard", "host"] | None = option(
+        None, "how rows are grouped (default: host, or standard when there is one host)"
+    )
+    seed: int = option(0, "the seed of the standard grouping", "N", fixed=True, least=0)
+    dedupe: bool = option(False, "fetch only the first row of each URL", fixed=True)
+    layout: Layout = option("webdataset", "the tars' layout", fixed=True)

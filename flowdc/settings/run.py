@@ -1,0 +1,61 @@
+from dataclasses import dataclass
+
+from flowdc.settings.option import option
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """The run"""
+
+    retry_failed: bool | list[str] = option(
+        False,
+        "fetch again the rows whose failure may be temporary, or those with these statuses",
+        "STATUS",
+    )
+    max_task_time: float = option(
+        900.0,
+        "after this long a task seals a short shard, and its other rows are queued again",
+        "SECONDS",
+        unit="seconds",
+        above=0,
+    )
+    quiet: bool = option(False, "show no progress")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalOptions:
+    """This machine"""
+
+    processes: int | None = option(None, "worker processes (default: one a core)", "N", least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterOptions:
+    """TaskVine"""
+
+    port: int = option(9123, "the port that workers join; 0 picks any", "N", least=0, most=65534)
+    local_workers: int = option(0, "vine_worker processes to start here", "N", least=0)
+    worker_env: str | None = option(
+        None,
+        "a poncho environment to ship, or `installed` if workers have the dependencies "
+        "(default: build one, once)",
+        "FILE",
+    )
+    task_cores: int = option(1, "cores that a task declares", "N", least=1)
+    task_memory: int = option(
+        10**9, "memory that a task declares", "SIZE", unit="bytes", least=10**8
+    )
+    task_disk: int = option(
+        5 * 10**9,
+        "disk that a task declares; it seals a short shard before using more",
+        "SIZE",
+        unit="bytes",
+        least=5 * 10**7,
+    )
+    worker_timeout: float = option(
+        60.0, "give up on a worker that is silent for this long", "SECONDS", unit="seconds", least=1
+    )
+    password_file: str | None = option(
+        None, "the password that workers need (default: a new one, kept in OUT/.flowdc)", "FILE"
+    )
+    no_ssl: bool = option(False, "do not encrypt the traffic between workers and the manager")

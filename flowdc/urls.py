@@ -1,0 +1,69 @@
+"""What a manifest's URL means: which host to ask, and the exact bytes to ask for."""
+
+import functools
+import ipaddress
+import re
+from typing import NamedTuple
+from urllib.parse import quote, unquote
+
+MAX_URL_LENGTH = 32_768
+
+_URL = re.compile(r"(https?)://([^/?#\\]*)([/?][^#]*)?(?:#.*)?", re.IGNORECASE | re.DOTALL)
+_AUTHORITY = re.compile(r"(?:(.*)@)?(\[[^\]]+\]|[^:\[\]]+)(?::([0-9]{0,5}))?")
+_HOSTNAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
+_SENT_AS_WRITTEN = "%/?:@!$&'()*+,;="
+_NEEDS_ENCODING = re.compile(rf"[^A-Za-z0-9._~{_SENT_AS_WRITTEN}-]")
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+class Origin(NamedTuple):
+    scheme: str
+    hostname: str  # lower-case ASCII; an IPv6 address has no brackets
+    host: str  # the hostname, with the port unless it is the scheme's default
+    login: str | None  # "user:password", when the URL carries one
+
+
+class Url(NamedTuple):
+    origin: Origin
+    target: str  # path and query, as they go on the wire
+
+    def __str__(self) -> str:
+        return f"{self.origin.scheme}://{self.origin.host}{self.target}"
+
+
+def parse_url(text: str | None) -> Url | None:
+    """Parse an http(s) URL, or return None. Escapes stay as written; the rest is encoded once."""
+    if not text or len(text) > MAX_URL_LENGTH or not (match := _URL.fullmatch(text.strip())):
+        return None
+    scheme, authority, target = match.groups("")
+    if not (origin := _parse_origin(scheme, authority)):
+        return None
+    if _NEEDS_ENCODING.search(target):
+        target = quote(target, safe=_SENT_AS_WRITTEN, errors="surrogateescape")
+    return Url(origin, target if target.startswith("/") else f"/{target}")
+
+
+@functools.lru_cache(maxsize=8192)
+def _parse_origin(scheme: str, authority: str) -> Origin | None:
+    if not (match := _AUTHORITY.fullmatch(authority)):
+        return None
+    login, name, port = match.groups()
+    if not (name := _normal_name(name)) or (port and not 0 < int(port) < 65536):
+        return None
+    scheme = scheme.lower()
+    host = f"{name}:{int(port)}" if port and int(port) != _DEFAULT_PORTS[scheme] else name
+    return Origin(scheme, name.strip("[]"), host, unquote(login) if login else None)
+
+
+def _normal_name(name: str) -> str | None:
+    try:
+        if name.startswith("["):
+            return f"[{ipaddress.IPv6Address(name[1:-1])}]"
+        if not name.isascii():
+            import idna
+
+            name = idna.encode(name, uts46=True).decode()
+    except ValueError:
+        return None
+    name = name.lower()
+    return name if len(name) <= 254 and _HOSTNAME.fullmatch(name) else None

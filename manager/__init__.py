@@ -1,0 +1,1 @@
+"""Read manifests, partition them, run the partitions on an engine, and report."""

@@ -1,0 +1,46 @@
+import os
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.minio import Minio
+
+# Nothing may call out, and the commands under test are those of this interpreter.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    HF_DATASETS_OFFLINE="1",
+    HF_HUB_OFFLINE="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_UPDATE_DOWNLOAD_COUNTS="0",
+    PATH=os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],
+)
+for variable in list(os.environ):
+    if variable.lower() in ("http_proxy", "https_proxy", "all_proxy"):
+        del os.environ[variable]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    server = Minio(tmp_path_factory.mktemp("minio"))
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def bucket(minio, monkeypatch):
+    """The s3:// URL of an empty bucket, with its credentials in the environment."""
+    for name, value in minio.environment.items():
+        monkeypatch.setenv(name, value)
+    return minio.new_bucket()

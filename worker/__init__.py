@@ -1,0 +1,1 @@
+"""One partition in, one shard out."""
