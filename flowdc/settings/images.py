@@ -1,14 +1,54 @@
 from dataclasses import dataclass
+from typing import Literal
 
 from flowdc.settings.option import option
+
+ResizeMode = Literal["keep_ratio", "keep_ratio_largest", "center_crop", "border"]
+ImageFormat = Literal["jpg", "png", "webp"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImageOptions:
     """Images (stored untouched by default)"""
 
-    image_size: int | None = option(None, "resize to this many pixels", "N", fixed=True, least=1)
+    image_size: int | None = option(
+        None, "resize to this many pixels", "N", fixed=True, least=1, most=16_383
+    )
+    resize_mode: ResizeMode = option(
+        "keep_ratio",
+        "what becomes --image-size: the short side, the long side, "
+        "a square cut from the middle, or a square with white borders",
+        fixed=True,
+    )
+    resize_only_if_bigger: bool = option(False, "never enlarge an image", fixed=True)
+    encode_format: ImageFormat | None = option(
+        None, "store images in this format (default: jpg when resizing)", fixed=True
+    )
+    encode_quality: int = option(
+        95, "the quality of jpg and webp", "N", fixed=True, least=1, most=100
+    )
+    check_images: bool = option(
+        False, "decode each image in full, and store only those that are sound", fixed=True
+    )
+    min_image_size: int | None = option(
+        None, "filter out images whose short side is below this", "N", fixed=True, least=1
+    )
+    max_aspect_ratio: float | None = option(
+        None,
+        "filter out images whose long side is over N times the short",
+        "N",
+        fixed=True,
+        least=1,
+    )
+    max_pixels: int = option(
+        120_000_000, "never decode or make an image larger than this", "N", fixed=True, least=1
+    )
+
+    @property
+    def encodes_images(self) -> bool:
+        return self.image_size is not None or self.encode_format is not None
 
     @property
     def decodes_images(self) -> bool:
-        return self.image_size is not None
+        filters = self.min_image_size is not None or self.max_aspect_ratio is not None
+        return self.encodes_images or self.check_images or filters
