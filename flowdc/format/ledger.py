@@ -51,7 +51,7 @@ IMAGE_FIELDS = pa.schema(
     ]
 )
 
-# The members beside the item. Each has SUFFIX_offset and SUFFIX_size, null where a dataset lacks it.
+# The members beside the item. Each has SUFFIX_offset and SUFFIX_size, null where it is absent.
 SIDECAR_SUFFIXES = ("json", "cls", "txt")
 
 RESERVED_NAMES = frozenset([*ROW_FIELDS.names, *OUTCOME_FIELDS.names, *IMAGE_FIELDS.names, *HINTS])

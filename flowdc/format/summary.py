@@ -1,12 +1,12 @@
 """NNNNN_stats.json: a shard's summary, whose presence marks the shard as done."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import orjson
 
 from flowdc.errors import DatasetError
-from flowdc.format.names import summary_name
+from flowdc.format.names import summary_name, tar_name
 from flowdc.store import Store
 
 # The totals fill the file's first line, so that they can be read without thousands of hosts.
@@ -34,11 +34,12 @@ class RepeatedBody:
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
-    shard: int
-    stem: str
+    # A shard gets its number and its tar's name when it is uploaded or accepted.
+    shard: int = -1
+    stem: str = ""
     partition: int
     generation: int
-    tar: str | None
+    tar: str | None = None
     tar_size: int
     ledger_sha256: str
     count: int
@@ -59,17 +60,30 @@ def encode_summary(summary: Summary) -> bytes:
     return orjson.dumps(totals)[:-1] + _HOSTS_BEGIN + orjson.dumps(summary.hosts) + b"}\n"
 
 
+def decode_summary(content: bytes) -> Summary:
+    """Raises ValueError unless `content` is a summary."""
+    try:
+        fields = orjson.loads(content)
+        fields["repeated"] = [RepeatedBody(**body) for body in fields["repeated"]]
+        fields["standing"] = fields["standing"] and Standing(**fields["standing"])
+        return Summary(**fields)
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"not a summary: {error}") from None
+
+
+def numbered(summary: Summary, stem: str) -> Summary:
+    tar = tar_name(stem) if summary.successes else None
+    return replace(summary, shard=int(stem), stem=stem, tar=tar)
+
+
 def read_summary(store: Store, stem: str, *, with_hosts: bool = False) -> Summary:
     name = summary_name(stem)
     totals, found = b"", b""
     if not with_hosts:
         totals, found, _ = store.read(name, size=_FIRST_LINE_LIMIT).partition(_HOSTS_BEGIN)
     try:
-        fields = orjson.loads(totals + b"}" if found else store.read(name))
-        fields["repeated"] = [RepeatedBody(**body) for body in fields["repeated"]]
-        fields["standing"] = fields["standing"] and Standing(**fields["standing"])
-        return Summary(**fields)
-    except (orjson.JSONDecodeError, KeyError, TypeError) as error:
+        return decode_summary(totals + b"}" if found else store.read(name))
+    except ValueError as error:
         raise DatasetError(
             f"{store.location}/{name} is damaged ({error}). Run `flowdc verify --repair` on it."
         ) from None

@@ -2,6 +2,8 @@ from dataclasses import dataclass
 
 from flowdc.settings.option import option
 
+ROBOTS_DIRECTIVES = ("noai", "noimageai", "noindex", "noimageindex")
+
 
 @dataclass(frozen=True, kw_only=True)
 class HttpOptions:

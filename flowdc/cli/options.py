@@ -1,0 +1,66 @@
+"""Flags, derived from the settings model."""
+
+import argparse
+import dataclasses
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from flowdc.errors import InputError
+from flowdc.settings import Settings
+from flowdc.settings.option import Option
+from flowdc.text import format_bytes
+
+
+def add_locations(parser: argparse.ArgumentParser) -> None:
+    """MANIFEST and -o OUT. `settings_from` takes those left out from the config."""
+    parser.add_argument(
+        "manifest", nargs="?", metavar="MANIFEST", help="a file, glob or folder, local or s3://"
+    )
+    parser.add_argument("-o", "--output", metavar="OUT", help="the dataset's folder")
+
+
+def add_settings(parser: argparse.ArgumentParser, *groups: type[Any]) -> None:
+    parser.add_argument("--config", metavar="FILE", help="YAML or JSON options; flags win over it")
+    for group in groups:
+        flags = parser.add_argument_group(group.__doc__)
+        for field in dataclasses.fields(group):
+            flags.add_argument(f"--{field.name.replace('_', '-')}", default=None, **_flag(field))
+
+
+def settings_from(args: argparse.Namespace) -> Settings:
+    from flowdc.settings.loading import LOCATION_KEYS, make_settings
+
+    given = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(Settings)}
+    settings = make_settings(args.config, **given)
+    for key in LOCATION_KEYS:
+        if getattr(args, key, "") is None:
+            setattr(args, key, _location(key, args.config))
+    return settings
+
+
+def _location(key: str, config: str | None) -> str:
+    from flowdc.settings.config_file import read_config
+
+    if config and isinstance(location := read_config(Path(config).expanduser()).get(key), str):
+        return location
+    raise InputError(f"The {key} is missing. Give MANIFEST -o OUT, or set `{key}` in the config.")
+
+
+def _flag(field: dataclasses.Field[Any]) -> dict[str, Any]:
+    """Values stay text here, so that flags and config files get the same checks."""
+    option: Option = field.metadata["option"]
+    text = option.help
+    if field.default not in (None, False, dataclasses.MISSING) or type(field.default) is int:
+        shown = format_bytes(field.default) if option.unit == "bytes" else field.default
+        text += f" (default: {shown:g})" if isinstance(shown, float) else f" (default: {shown})"
+    flag = {"help": text.replace("%", "%%")}
+    if field.type is bool:
+        return flag | {"action": "store_true"}
+    if field.type == bool | list[str]:
+        return flag | {"nargs": "*", "metavar": option.metavar}
+    if get_origin(field.type) in (list, dict):
+        return flag | {"action": "append", "metavar": option.metavar}
+    for alternative in (field.type, *get_args(field.type)):
+        if get_origin(alternative) is Literal:
+            return flag | {"metavar": "|".join(map(str, get_args(alternative)))}
+    return flag | {"metavar": option.metavar}

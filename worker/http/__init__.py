@@ -1,0 +1,1 @@
+"""The network: addresses, connections, bodies and the rules that hosts publish."""

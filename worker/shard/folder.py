@@ -1,0 +1,40 @@
+"""The files of a shard in the making."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class WorkFolder:
+    path: Path
+
+    @property
+    def tar(self) -> Path:
+        return self.path / "shard.tar"
+
+    @property
+    def journal(self) -> Path:
+        """JSON lines: a `Provenance`, then each row's outcome, written after its bytes."""
+        return self.path / "journal.jsonl"
+
+    @property
+    def ledger(self) -> Path:
+        return self.path / "ledger.parquet"
+
+    @property
+    def summary(self) -> Path:
+        """Written last: the shard is sealed."""
+        return self.path / "summary.json"
+
+    @property
+    def forwarding_note(self) -> Path:
+        """Names the folder that a task used instead, on the manager's own disk."""
+        return self.path / "forwarded"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    partition: int
+    generation: int
+    worker: str
+    started_at: float

@@ -1,0 +1,33 @@
+"""Tar headers, at a fraction of `tarfile`'s cost."""
+
+import tarfile
+
+BLOCK = 512
+END_OF_ARCHIVE = bytes(2 * BLOCK)
+PADDING = [bytes(-remainder % BLOCK) for remainder in range(BLOCK)]  # by size % BLOCK
+
+_LONGEST_NAME = 100
+_LARGEST_SIZE = 8**11 - 1
+
+
+class Headers:
+    """Makes the ustar headers of regular files that share one modification time."""
+
+    def __init__(self, mtime: int) -> None:
+        self._mtime = mtime
+        blank = self._general("", 0)
+        self._owner, self._time, self._tail = blank[100:124], blank[135:148], blank[154:]
+        self._checksum = int(blank[148:154], 8) - sum(blank[124:135])  # without name and size
+
+    def make(self, name: bytes, size: int) -> bytes:
+        if len(name) > _LONGEST_NAME or size > _LARGEST_SIZE or not name.isascii():
+            return self._general(name.decode(), size)
+        digits = b"%011o" % size
+        checksum = b"%06o" % (self._checksum + sum(name + digits))
+        padded = name.ljust(_LONGEST_NAME, b"\0")
+        return b"".join((padded, self._owner, digits, self._time, checksum, self._tail))
+
+    def _general(self, name: str, size: int) -> bytes:
+        member = tarfile.TarInfo(name)
+        member.size, member.mtime = size, self._mtime
+        return member.tobuf(tarfile.PAX_FORMAT, "utf-8")

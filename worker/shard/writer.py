@@ -1,0 +1,163 @@
+"""Appends samples to the tar, and every row's outcome to the journal."""
+
+import contextlib
+import fcntl
+import os
+import time
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from flowdc.format.names import ITEM_SUFFIXES, UNLABELLED_FOLDER, Kind, Layout, sample_key
+from flowdc.format.outcomes import Reason
+from flowdc.text import printable
+from flowdc.worker.body import Body, chunks_of, write_all
+from flowdc.worker.content import EXTENSIONS
+from flowdc.worker.partition import Partition
+from flowdc.worker.shard.folder import Provenance, WorkFolder
+from flowdc.worker.shard.tar import BLOCK, PADDING, Headers
+
+_BATCH_BYTES = 1 << 19
+_BATCH_LINES = 256  # three buffers a sample stay within one writev
+_LONGEST_MESSAGE = 300
+
+
+@dataclass(slots=True)
+class Item:
+    body: Body
+    content_type: str
+    sha256: str
+    image_fields: dict[str, Any] | None = None
+
+
+@dataclass(slots=True)
+class History:
+    """What a row's requests came to."""
+
+    attempts: int = 0
+    http_status: int | None = None
+    final_url: str | None = None
+
+
+class ShardWriter:
+    """Writes block, so that a slow disk slows the downloads instead of filling the memory."""
+
+    def __init__(
+        self,
+        folder: WorkFolder,
+        provenance: Provenance,
+        partition: Partition,
+        kind: Kind,
+        layout: Layout,
+    ) -> None:
+        self.reasons: Counter[str] = Counter()
+        self.item_bytes = 0
+        self.tar_size = 0
+        self._partition = partition
+        self._suffix = ITEM_SUFFIXES[kind] if layout == "webdataset" else None
+        self._headers = Headers(int(provenance.started_at))
+        self._buffers: list[bytes] = []
+        self._lines = [orjson.dumps(provenance, option=orjson.OPT_APPEND_NEWLINE)]
+        self._flushed = 0
+        folder.path.mkdir(parents=True, exist_ok=True)
+        self._journal = os.open(folder.journal, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        self._tar = os.open(folder.tar, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        with contextlib.suppress(OSError):  # some cluster file systems have no locks
+            fcntl.flock(self._journal, fcntl.LOCK_EX)  # keeps salvage away while we live
+
+    def add_success(self, position: int, item: Item, history: History) -> None:
+        entry = self._entry(position, Reason.OK, history)
+        key, size = entry["key"], len(item.body)
+        entry["content_type"], entry["size"], entry["sha256"] = item.content_type, size, item.sha256
+        if item.image_fields:
+            entry.update(item.image_fields)
+        header = self._headers.make(self._item_name(position, key, item).encode(), size)
+        entry["item_offset"] = self.tar_size + len(header)
+        after = [PADDING[size % BLOCK]]
+        end = entry["item_offset"] + size + len(after[0])
+        for suffix, content in self._sidecars(position, key, item):
+            length = len(content)
+            entry[f"{suffix}_offset"], entry[f"{suffix}_size"] = end + BLOCK, length
+            padding = PADDING[length % BLOCK]
+            after += self._headers.make(f"{key}.{suffix}".encode(), length), content, padding
+            end += BLOCK + length + len(padding)
+        if isinstance(item.body, bytes):
+            self._buffers += header, item.body, b"".join(after)
+        else:
+            write_all(self._tar, [*self._buffers, header])
+            for chunk in chunks_of(item.body):
+                write_all(self._tar, [chunk])
+            self._buffers = after
+        entry["end"] = self.tar_size = end
+        self.item_bytes += size
+        self._record(entry)
+
+    def add_failure(self, position: int, reason: Reason, message: str, history: History) -> None:
+        entry = self._entry(position, reason, history)
+        entry["error_message"] = printable(message[:_LONGEST_MESSAGE])
+        self._record(entry)
+
+    def flush(self) -> None:
+        buffers, lines = self._buffers, self._lines
+        self._buffers, self._lines, self._flushed = [], [], self.tar_size
+        if buffers:
+            write_all(self._tar, buffers)
+        if lines:
+            write_all(self._journal, lines)
+
+    def close(self) -> None:
+        os.close(self._tar)
+        os.close(self._journal)
+
+    def _item_name(self, position: int, key: str, item: Item) -> str:
+        if self._suffix:
+            return f"{key}.{self._suffix}"
+        folders = self._partition.folders
+        folder = (folders and folders[position]) or UNLABELLED_FOLDER
+        return f"{folder}/{key}.{EXTENSIONS[item.content_type]}"
+
+    def _sidecars(self, position: int, key: str, item: Item) -> list[tuple[str, bytes]]:
+        if not self._suffix:
+            return []
+        partition = self._partition
+        caption = partition.captions[position] if partition.captions else ""
+        fields = {
+            "key": key,
+            "url": partition.urls[position],
+            "label": (partition.labels and partition.labels[position]) or "",
+            "class_id": partition.class_ids[position],
+            "caption": caption,
+            "content_type": item.content_type,
+            "size": len(item.body),
+            "sha256": item.sha256,
+            "metadata": partition.metadata[position],
+        }
+        if item.image_fields:
+            fields.update(item.image_fields)
+        sidecars = [("json", orjson.dumps(fields))]
+        if partition.labels:
+            sidecars.append(("cls", b"%d" % partition.class_ids[position]))
+        if partition.captions and self._suffix != "txt":
+            sidecars.append(("txt", caption.encode()))
+        return sidecars
+
+    def _entry(self, position: int, reason: Reason, history: History) -> dict[str, Any]:
+        return {
+            "position": position,
+            "key": sample_key(self._partition.rows[position]),
+            "status": reason.status,
+            "reason": reason,
+            "retryable": reason.retryable,
+            "http_status": history.http_status,
+            "attempts": history.attempts,
+            "fetched_at": time.time_ns() // 1_000_000,
+            "final_url": history.final_url,
+        }
+
+    def _record(self, entry: dict[str, Any]) -> None:
+        self.reasons[entry["reason"]] += 1
+        self._lines.append(orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE))
+        if self.tar_size - self._flushed >= _BATCH_BYTES or len(self._lines) >= _BATCH_LINES:
+            self.flush()
