@@ -1,0 +1,71 @@
+"""The words in which a worker and its gates talk to each other."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, Generic, TypeAlias, TypeVar
+
+T = TypeVar("T")
+
+# Both are plain JSON, and pass only between the processes of one run.
+Memory: TypeAlias = dict[str, Any]  # all that a gate has learned, for the next one to go on from
+Reading: TypeAlias = dict[str, Any]  # how a gate is faring
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What the user asked for one host. The caps hold over all workers together."""
+
+    max_rate: float | None = None
+    max_connections: int | None = None
+    fixed_rate: float | None = None
+    retries: int = 3
+    max_wait: float = 120.0
+
+    @property
+    def rate_cap(self) -> float:
+        return min(self.max_rate or math.inf, self.fixed_rate or math.inf)
+
+
+class Signal(Enum):
+    """What one request met."""
+
+    SUCCESS = auto()  # 2xx, body read
+    ANSWERED = auto()  # a final answer that says nothing about load, such as 404 or a redirect
+    REFUSED = auto()  # 429, 503, or any error status with Retry-After
+    FORBIDDEN = auto()  # 401 or 403: a private URL, or a ban
+    ERROR = auto()  # another 5xx, 408, a body cut short, a malformed answer
+    RESET = auto()  # the connection ended before any answer
+    UNREACHABLE = auto()  # connection refused, or a failure of DNS or the TLS handshake
+    SILENT = auto()  # timed out before the headers
+    UNSENT = auto()  # our own policy stopped it before the wire: final, and teaches nothing
+
+
+class Verdict(Enum):
+    """Why a gate is finished with a job."""
+
+    DONE = auto()  # its last answer stands
+    GAVE_UP = auto()  # the host is dead, and the host's last failure stands for the job
+    BANNED = auto()  # deferred: the host is parked by a lasting ban
+    LONG_WAIT = auto()  # deferred: the host asked us to wait for longer than Policy.max_wait
+
+
+class State(Enum):
+    STARTUP = "startup"
+    DRAIN = "drain"
+    PROBE_BW = "probe_bw"
+    PROBE_RTT = "probe_rtt"
+    BACKOFF = "backoff"
+
+
+@dataclass(slots=True, eq=False)
+class Flight(Generic[T]):
+    """One request, from `Gate.take` until `Gate.land`."""
+
+    job: T
+    sent_at: float  # on the gate's clock
+    crowd: int  # requests in flight when it left, itself included
+    turn: int  # how often the gate had resumed by then
+    serial: int = 0  # its place among the requests to the host
+    is_canary: bool = False  # repeats a job that succeeded: discard the body, expect no verdict
+    is_brief: bool = False  # the host is probably dead: use a short timeout
