@@ -41,7 +41,7 @@ class ImageOptions:
         least=1,
     )
     max_pixels: int = option(
-        120_000_000, "never decode or make an image larger than this", "N", fixed=True, least=1
+        100_000_000, "never decode or make an image larger than this", "N", fixed=True, least=1
     )
 
     @property
