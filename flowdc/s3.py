@@ -34,20 +34,27 @@ def _client(pid: int, aws_variables: object) -> Any:
     from botocore.config import Config
 
     config = Config(retries={"mode": "standard"}, connect_timeout=10, max_pool_connections=32)
-    return boto3.Session().client("s3", config=config)
+    try:
+        return boto3.Session().client("s3", config=config)
+    except ValueError:
+        raise StorageError(
+            "The S3 endpoint is not a URL. Set AWS_ENDPOINT_URL to one like https://HOST:PORT."
+        ) from None
 
 
 @contextlib.contextmanager
 def s3_errors(url: str) -> Iterator[None]:
     """Turn boto3's errors into FileNotFoundError or StorageError."""
+    from boto3.exceptions import Boto3Error
     from botocore.exceptions import BotoCoreError, ClientError
 
     try:
         yield
-    except (BotoCoreError, ClientError) as error:
+    except (Boto3Error, BotoCoreError, ClientError) as error:
         code = error.response["Error"].get("Code") if isinstance(error, ClientError) else None
         if code in ("NoSuchKey", "404"):
             raise FileNotFoundError(url) from None
         raise StorageError(
-            f"{url}: {error}. Check the bucket's name, your AWS credentials and AWS_ENDPOINT_URL."
+            f"{url}: {str(error).rstrip('.')}. "
+            "Check the bucket's name, your AWS credentials and AWS_ENDPOINT_URL."
         ) from None

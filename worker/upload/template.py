@@ -1,0 +1,48 @@
+"""A command of the user's. Its exit status is the only confirmation there is."""
+
+import re
+import shlex
+from pathlib import Path
+
+from flowdc.errors import InputError
+from flowdc.worker.upload.destination import Destination
+from flowdc.worker.upload.program import run_tool
+
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
+_SHELL_OPERATORS = {"|", "||", "&&", ";", "<", ">", ">>"}
+_EXAMPLE = "Write it like 'mytool put {file} {url}'."
+
+
+class TemplateDestination(Destination):
+    def __init__(self, url: str, retries: int, template: str) -> None:
+        super().__init__(url, retries)
+        self._words = _parse(template)
+
+    def put_once(self, path: Path, name: str) -> None:
+        values = {"file": str(path.absolute()), "url": f"{self.url}/{name}", "name": name}
+        command = [_PLACEHOLDER.sub(lambda match: values[match[1]], word) for word in self._words]
+        # A tool may repeat its arguments when it complains, and any of them may be a token.
+        secrets = [part for word in self._words[1:] for part in re.split(r"[\s=:]", word)]
+        run_tool(command, values["url"], sends=path, secrets=secrets)
+
+
+def _parse(template: str) -> list[str]:
+    """The template's words. No message repeats it, since it may hold a token."""
+    try:
+        words = shlex.split(template)
+    except ValueError as error:
+        raise InputError(f"--upload-command cannot be read: {error}. {_EXAMPLE}") from None
+    used = set(_PLACEHOLDER.findall(template))
+    if unknown := used - {"file", "url", "name"}:
+        raise InputError(
+            f"--upload-command has the unknown placeholder {{{min(unknown)}}}. "
+            "Use {file}, {url} and {name}."
+        )
+    if "file" not in used or len(used) == 1:
+        raise InputError(f"--upload-command needs {{file}}, and {{url}} or {{name}}. {_EXAMPLE}")
+    if operators := _SHELL_OPERATORS.intersection(words):
+        raise InputError(
+            f"--upload-command is not run by a shell, so it cannot use {min(operators)}. "
+            "Put the steps in a script, and name that."
+        )
+    return words
