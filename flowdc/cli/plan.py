@@ -1,0 +1,21 @@
+"""flowdc plan: partition a manifest without downloading. A download into OUT then uses the plan."""
+
+import argparse
+
+from flowdc.cli.options import add_locations, add_settings, settings_from
+from flowdc.settings import ImageOptions, ManifestOptions, PlanOptions
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_locations(parser)
+    add_settings(parser, ManifestOptions, PlanOptions, ImageOptions)
+
+
+def run(args: argparse.Namespace) -> int:
+    from flowdc.cli.plan_view import show_plan
+    from flowdc.manager.output import open_output
+
+    settings = settings_from(args)
+    with open_output(args.manifest, args.output, settings) as output:
+        show_plan(output.plan, output.info)
+    return 0

@@ -1,0 +1,78 @@
+"""Manifests that already have columns: parquet files, and Arrow or pandas tables."""
+
+import contextlib
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from flowdc.errors import InputError
+from flowdc.manager.manifests.sources import Source
+
+_BATCH_ROWS = 1 << 17
+_BATCH_BYTES = 16 << 20
+_READ_BYTES = 1 << 20
+_PANDAS_INDEX = "__index_level_0__"
+
+
+class ParquetPart:
+    def __init__(self, source: Source) -> None:
+        self.name = source.name
+        self._source = source
+        with self._open() as file:
+            self.schema = pa.schema(f for f in file.schema_arrow if f.name != _PANDAS_INDEX)
+
+    def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        with self._open() as file:
+            groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
+            rows = _batch_rows(file.metadata.num_rows, sum(g.total_byte_size for g in groups))
+            yield from file.iter_batches(rows, columns=columns, use_threads=False)
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[pq.ParquetFile]:
+        with self._source.open() as file:
+            # Parquet is read from its end, so one inside a gzip file has to be unpacked whole.
+            seekable = isinstance(file, io.BufferedReader) and file.seekable()
+            content = file if seekable else pa.BufferReader(file.read())
+            yield pq.ParquetFile(content, buffer_size=_READ_BYTES, pre_buffer=False)
+
+
+class TablePart:
+    name = "the table"
+
+    def __init__(self, source: Any) -> None:
+        self._table = _as_table(source)
+        self.schema = self._table.schema
+
+    def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        rows = _batch_rows(len(self._table), self._table.nbytes)
+        yield from self._table.select(columns).to_batches(rows)
+
+
+def _batch_rows(rows: int, size: int) -> int:
+    return max(1, min(_BATCH_ROWS, _BATCH_BYTES * rows // max(1, size)))
+
+
+def _as_table(source: Any) -> pa.Table:
+    if any(kind.__module__.partition(".")[0] == "pandas" for kind in type(source).__mro__):
+        return _from_pandas(source.to_frame() if source.ndim == 1 else source)
+    if hasattr(source, "__arrow_c_stream__") or isinstance(source, pa.RecordBatch):
+        return pa.table(source)
+    raise InputError(
+        f"A {type(source).__name__} is not a manifest. Give a path, a pandas DataFrame or an "
+        'Arrow table, such as pyarrow.table({"url": urls}).'
+    )
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    if named := [name for name in frame.index.names if name is not None and name not in frame]:
+        frame = frame.reset_index(named)
+    arrays = []
+    for _, column in frame.items():
+        try:
+            arrays.append(pa.array(column, from_pandas=True))
+        except (pa.ArrowException, OverflowError):  # values of several types
+            arrays.append(pa.array(column.map(str, na_action="ignore"), from_pandas=True))
+    return pa.table(arrays, names=[str(name) for name in frame.columns])

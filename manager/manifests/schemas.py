@@ -1,0 +1,68 @@
+"""One schema for all of a manifest's files, of types that can be sorted and stored."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from flowdc.errors import InputError
+from flowdc.manager.manifests.part import Part
+
+
+def common_schema(parts: Sequence[Part]) -> pa.Schema:
+    """Every column of any part. A column whose plain types differ becomes text."""
+    types: dict[str, pa.DataType] = {}
+    for part in parts:
+        for name, count in Counter(part.schema.names).items():
+            if count > 1:
+                raise InputError(f'{part.name} has {count} columns called "{name}". Rename one.')
+        for field in part.schema:
+            new = plain_type(field.type)
+            known = types.setdefault(field.name, new)
+            if (wider := wider_type(known, new)) is None:
+                raise InputError(
+                    f'Column "{field.name}" holds {new} in {part.name}, and {known} in an earlier '
+                    "file. Give it one type, or download the files apart."
+                )
+            types[field.name] = wider
+    return pa.schema(types)
+
+
+def wider_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
+    if one == other:
+        return one
+    try:
+        schemas = [pa.schema({"": one}), pa.schema({"": other})]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return None if pa.types.is_nested(one) or pa.types.is_nested(other) else pa.string()
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """`kind` without the encodings that only say how its values lie in memory."""
+    types = pa.types
+    if isinstance(kind, pa.BaseExtensionType):
+        return plain_type(kind.storage_type)
+    if types.is_dictionary(kind):
+        return plain_type(kind.value_type)
+    if types.is_large_string(kind) or types.is_string_view(kind):
+        return pa.string()
+    if types.is_large_binary(kind) or types.is_binary_view(kind):
+        return pa.binary()
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        return pa.list_(plain_type(kind.value_type))
+    if types.is_struct(kind):
+        return pa.struct([(field.name, plain_type(field.type)) for field in kind])
+    return kind
+
+
+def conform(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
+    """The batch's values for `field`, in its type."""
+    if field.name not in batch.schema.names:
+        return pa.nulls(len(batch), field.type)
+    values = batch[field.name]
+    if values.type == field.type:
+        return values
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary.cast(field.type).take(values.indices)
+    return values.cast(field.type)

@@ -1,0 +1,68 @@
+"""A finished plan, and its files."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+
+from flowdc.errors import DatasetError
+from flowdc.files import write_atomically
+
+_VERSION = 1
+_PLAN_FILE = "plan.json"
+_PARTITION_FILE = "partition-{}.parquet"
+
+
+@dataclass(frozen=True)
+class Partition:
+    rows: int
+    main_host: str | None  # the host with more than half of its rows
+
+
+@dataclass(frozen=True)
+class Plan:
+    rows: int
+    grouping: str
+    partitions: list[Partition]
+    classes: list[str]  # a class's number is its place here
+    digest: str  # of which rows each partition has
+    hosts: int
+    largest_hosts: list[tuple[str, int]]  # with their rows, largest first
+    invalid_urls: int
+    duplicate_urls: int  # rows that repeat an earlier row's URL
+
+
+def partition_path(folder: Path, index: int) -> Path:
+    return folder / _PARTITION_FILE.format(f"{index:05}")
+
+
+def clear_plan(folder: Path) -> None:
+    (folder / _PLAN_FILE).unlink(missing_ok=True)
+    for path in folder.glob(_PARTITION_FILE.format("*")):
+        path.unlink()
+
+
+def save_plan(plan: Plan, folder: Path) -> None:
+    fields = {field.name: getattr(plan, field.name) for field in dataclasses.fields(plan)}
+    write_atomically(folder / _PLAN_FILE, orjson.dumps({"version": _VERSION, **fields}))
+
+
+def load_plan(folder: Path) -> Plan | None:
+    """The plan in `folder`, or None if it has to be made (again)."""
+    path = folder / _PLAN_FILE
+    try:
+        fields = orjson.loads(path.read_bytes())
+        if (version := fields["version"]) > _VERSION:
+            raise DatasetError(
+                f"{path} has version {version}, and this FLOW-DC reads up to {_VERSION}. "
+                "Upgrade FLOW-DC."
+            )
+        del fields["version"]
+        fields["partitions"] = [Partition(**partition) for partition in fields["partitions"]]
+        fields["largest_hosts"] = [(host, rows) for host, rows in fields["largest_hosts"]]
+        plan = Plan(**fields)
+    except (FileNotFoundError, NotADirectoryError, orjson.JSONDecodeError, KeyError, TypeError):
+        return None
+    whole = all(partition_path(folder, index).exists() for index in range(len(plan.partitions)))
+    return plan if whole else None

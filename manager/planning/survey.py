@@ -1,0 +1,73 @@
+"""The first pass over a manifest: its hosts, classes and duplicates."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from flowdc.errors import InputError
+from flowdc.manager.manifests import Manifest
+from flowdc.manager.planning.classes import class_names, sort_classes
+from flowdc.manager.planning.duplicates import Duplicates, RowSet
+from flowdc.manager.planning.hosts import NO_HOST, HostNumbers
+
+_DIGEST_OR_BLANK = r"^\s*(?:[[:xdigit:]]{32}|[[:xdigit:]]{40}|[[:xdigit:]]{64})?\s*$"
+
+
+@dataclass(frozen=True)
+class Survey:
+    rows: int
+    host_names: pa.Array  # by host number
+    host_rows: NDArray[np.int64]  # by host number
+    classes: list[str]
+    duplicates: RowSet
+
+    @property
+    def hosts(self) -> int:
+        return len(self.host_names) - 1  # NO_HOST is none
+
+    def largest_hosts(self, count: int) -> list[tuple[str, int]]:
+        largest = np.argsort(-self.host_rows, kind="stable")[: count + 1]
+        largest = largest[largest != NO_HOST][:count]
+        return [(self.host_names[host].as_py(), int(self.host_rows[host])) for host in largest]
+
+
+def take_survey(manifest: Manifest, row_hosts: IO[bytes], folder: Path) -> Survey:
+    """Also writes each row's host number to `row_hosts`, as an int32."""
+    columns = manifest.columns
+    wanted = dict.fromkeys(name for name in (columns.url, columns.label, columns.hash) if name)
+    numbers = HostNumbers()
+    host_rows = np.zeros(1, np.int64)
+    labels: set[str] = set()
+    rows = 0
+    with tempfile.TemporaryFile(dir=folder) as scratch:
+        duplicates = Duplicates(scratch)
+        for batch in manifest.batches(list(wanted)):
+            hosts = numbers.of(batch[columns.url])
+            row_hosts.write(hosts.tobytes())
+            counts = np.bincount(hosts, minlength=len(host_rows))
+            counts[: len(host_rows)] += host_rows
+            host_rows = counts
+            valid = hosts != NO_HOST
+            duplicates.add(batch[columns.url].filter(valid), rows + np.flatnonzero(valid))
+            if columns.label:
+                labels.update(class_names(batch[columns.label].unique()).drop_null().to_pylist())
+            if columns.hash:
+                _check_digests(manifest, batch[columns.hash], rows)
+            rows += len(batch)
+        return Survey(rows, numbers.names(), host_rows, sort_classes(labels), duplicates.find(rows))
+
+
+def _check_digests(manifest: Manifest, digests: pa.Array, first_row: int) -> None:
+    wrong = pc.index(pc.match_substring_regex(digests, _DIGEST_OR_BLANK), False).as_py()
+    if wrong >= 0:
+        raise InputError(
+            f'{manifest.name}, row {first_row + wrong + 1:,}: "{digests[wrong].as_py()[:80]}" in '
+            f'column "{manifest.columns.hash}" is not an md5, sha1 or sha256 digest in hex. '
+            "Correct or empty it, or give --hash-col another column."
+        )
