@@ -1,0 +1,122 @@
+"""Thumbnails and excerpts of stored items, read from the tars wherever those are."""
+
+import base64
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+from flowdc.errors import FlowdcError
+from flowdc.format.dataset import Dataset
+from flowdc.format.ledger import NO_CLASS
+from flowdc.format.outcomes import Rejected
+from flowdc.format.summary import RepeatedBody, Summary
+from flowdc.s3 import is_s3
+from flowdc.settings.images import ImageOptions
+from flowdc.store import open_store
+from flowdc.worker.images import process_image
+
+_SAMPLES = 30
+_PLACEHOLDERS = 6
+_LARGEST_IMAGE = 32_000_000  # bytes
+_EXCERPT = 240  # bytes
+_THUMBNAIL = ImageOptions(image_size=144, resize_mode="center_crop", encode_quality=80)
+_COLUMNS = ("key", "host", "class_id", "content_type", "size", "item_offset")
+
+
+@dataclass(frozen=True)
+class Preview:
+    key: str
+    host: str
+    label: str | None
+    content_type: str
+    size: int
+    thumbnail: str | None  # a JPEG in base64
+    excerpt: str | None
+
+
+@dataclass(frozen=True)
+class Placeholder:
+    sha256: str
+    urls: int
+    example: Preview
+
+
+class Previewer:
+    def __init__(self, dataset: Dataset, summaries: Sequence[Summary]) -> None:
+        self._dataset = dataset
+        self._shards = [summary for summary in summaries if summary.tar]
+        self._stores = [dataset.store]
+        upload = dataset.info.settings.get("upload")
+        if is_s3(upload):
+            self._stores.append(open_store(str(upload)))
+        self.trouble: str | None = None  # why some items could not be read
+
+    def samples(self) -> list[Preview]:
+        """A seeded random choice of the stored items."""
+        random = Random(0)
+        weights = [shard.successes for shard in self._shards]
+        drawn = random.sample(
+            range(len(weights)), min(_SAMPLES, sum(weights)), counts=weights or None
+        )
+        return [
+            self._preview(self._shards[index], item)
+            for index, count in Counter(drawn).items()
+            for item in random.sample(self._items(self._shards[index]), count)
+        ]
+
+    def placeholders(self) -> list[Placeholder]:
+        urls: Counter[str] = Counter()
+        examples: dict[str, tuple[Summary, RepeatedBody]] = {}
+        for shard in self._shards:
+            for body in shard.repeated:
+                urls[body.sha256] += body.urls
+                examples.setdefault(body.sha256, (shard, body))
+        placeholders = []
+        for sha256, count in urls.most_common(_PLACEHOLDERS):
+            shard, body = examples[sha256]
+            item = next(item for item in self._items(shard) if item["key"] == body.key)
+            placeholders.append(Placeholder(sha256, count, self._preview(shard, item)))
+        return placeholders
+
+    def _items(self, shard: Summary) -> list[dict[str, Any]]:
+        ledger = self._dataset.ledger(shard.stem, _COLUMNS)
+        return list(ledger.filter(ledger["item_offset"].is_valid()).to_pylist())
+
+    def _preview(self, shard: Summary, item: Mapping[str, Any]) -> Preview:
+        content_type, size = item["content_type"] or "", item["size"]
+        thumbnail = excerpt = None
+        if content_type.startswith("image/") and size <= _LARGEST_IMAGE:
+            thumbnail = _thumbnail(self._read(shard, item["item_offset"], size))
+        elif content_type.startswith("text/") or self._dataset.info.kind == "text":
+            start = self._read(shard, item["item_offset"], min(size, _EXCERPT))
+            excerpt = " ".join(start.decode(errors="ignore").split())
+        labelled = item["class_id"] != NO_CLASS
+        label = self._dataset.info.classes[item["class_id"]] if labelled else None
+        return Preview(item["key"], item["host"], label, content_type, size, thumbnail, excerpt)
+
+    def _read(self, shard: Summary, start: int, size: int) -> bytes:
+        """Nothing, if no store has the tar: the rest of the page is still worth having."""
+        for store in list(self._stores):
+            try:
+                return store.read(str(shard.tar), start, size)
+            except FileNotFoundError:
+                continue
+            except (FlowdcError, OSError) as error:
+                self.trouble = str(error)
+                self._stores.remove(store)  # or each item would wait for the same timeouts
+        upload = self._dataset.info.settings.get("upload")
+        self.trouble = self.trouble or (
+            f"The tars were uploaded to {upload}, and cannot be read from here."
+            if upload
+            else f"{shard.tar} is missing. Run flowdc verify."
+        )
+        return b""
+
+
+def _thumbnail(body: bytes) -> str | None:
+    try:
+        return base64.b64encode(process_image(body, _THUMBNAIL).body).decode()
+    except Rejected:
+        return None

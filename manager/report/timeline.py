@@ -1,0 +1,51 @@
+"""The time axis of the charts: a fixed number of bins, without the pauses between runs."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Values = NDArray[np.float64]
+
+_MOST_BINS = 160
+_SHORTEST_BIN = 0.5  # seconds
+
+
+class Timeline:
+    def __init__(self, spans: Iterable[tuple[float, float]]) -> None:
+        """`spans` are the starts and ends of tasks, in seconds since 1970."""
+        self._clock: list[float] = []
+        self._worked: list[float] = []
+        self.seconds = 0.0
+        for start, end in sorted(spans):
+            if not self._clock or start > self._clock[-1]:
+                self._mark(start, 0)
+            if end > self._clock[-1]:
+                self._mark(end, end - self._clock[-1])
+        self.bins = min(_MOST_BINS, max(1, math.floor(self.seconds / _SHORTEST_BIN)))
+        self.step = max(self.seconds, _SHORTEST_BIN) / self.bins
+        self._edges = np.arange(self.bins + 1) * self.step
+        self._knots = np.array(self._clock or [0.0]), np.array(self._worked or [0.0])
+
+    def zeros(self) -> Values:
+        return np.zeros(self.bins)
+
+    def rate_of(self, moments: ArrayLike, weights: ArrayLike | None = None) -> Values:
+        """Events, or their weights, for each second of each bin."""
+        bins = np.minimum(self._place(moments) // self.step, self.bins - 1).astype(int)
+        return np.bincount(bins, weights, self.bins) / self.step
+
+    def mean_of(self, bounds: ArrayLike, levels: ArrayLike) -> Values:
+        """Each bin's mean of a level that is `levels[i]` from `bounds[i]` to `bounds[i + 1]`."""
+        places = self._place(bounds)
+        area = np.concatenate([[0], np.cumsum(np.diff(places) * np.asarray(levels))])
+        return np.diff(np.interp(self._edges, places, area / self.step))
+
+    def _mark(self, moment: float, worked: float) -> None:
+        self.seconds += worked
+        self._clock.append(moment)
+        self._worked.append(self.seconds)
+
+    def _place(self, moments: ArrayLike) -> Values:
+        return np.asarray(np.interp(np.asarray(moments, float), *self._knots))
