@@ -3,10 +3,10 @@
 import os
 import random
 import re
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
+from time import sleep
 
 from flowdc.errors import StorageError
 from flowdc.text import printable
@@ -40,7 +40,7 @@ class Destination(ABC):
                 raise
             except StorageError:
                 # The jitter keeps workers that failed together from returning together.
-                time.sleep(min(2.0**tries, LONGEST_PAUSE) * random.uniform(0.75, 1.25))
+                sleep(min(2.0**tries, LONGEST_PAUSE) * random.uniform(0.75, 1.25))
         return self.put_once(path, name)
 
     @abstractmethod

@@ -8,7 +8,7 @@ from flowdc.errors import InputError
 from flowdc.worker.upload.destination import Destination
 from flowdc.worker.upload.program import run_tool
 
-_PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _SHELL_OPERATORS = {"|", "||", "&&", ";", "<", ">", ">>"}
 _EXAMPLE = "Write it like 'mytool put {file} {url}'."
 
@@ -32,6 +32,11 @@ def _parse(template: str) -> list[str]:
         words = shlex.split(template)
     except ValueError as error:
         raise InputError(f"--upload-command cannot be read: {error}. {_EXAMPLE}") from None
+    if _SHELL_OPERATORS.intersection(words) or "${" in template:
+        raise InputError(
+            "--upload-command is not run by a shell, so it cannot use pipes, redirections or "
+            "variables. Put those in a script, and name the script."
+        )
     used = set(_PLACEHOLDER.findall(template))
     if unknown := used - {"file", "url", "name"}:
         raise InputError(
@@ -40,9 +45,4 @@ def _parse(template: str) -> list[str]:
         )
     if "file" not in used or len(used) == 1:
         raise InputError(f"--upload-command needs {{file}}, and {{url}} or {{name}}. {_EXAMPLE}")
-    if operators := _SHELL_OPERATORS.intersection(words):
-        raise InputError(
-            f"--upload-command is not run by a shell, so it cannot use {min(operators)}. "
-            "Put the steps in a script, and name that."
-        )
     return words

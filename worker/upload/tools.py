@@ -25,6 +25,8 @@ def _sizes(pattern: str, output: str) -> Listing:
 class RcloneFolder(RemoteFolder):
     """rclone compares size and checksum after each copy, where the remote has checksums."""
 
+    _COPY = ("rclone", "copyto", "--ignore-times", "--error-on-no-transfer")
+
     def __init__(self, url: str, retries: int) -> None:
         super().__init__(url, retries)
         # A relative path would lead into a task's sandbox, which is deleted.
@@ -32,8 +34,8 @@ class RcloneFolder(RemoteFolder):
         self._folder = _parse(r"rclone:(/.+|[\w.+@][\w.+@ -]*:(?!//).*)", url, form)[1]
 
     def put_once(self, path: Path, name: str) -> None:
-        copy = ["copyto", "--ignore-times", str(path.absolute()), self._address(name)]
-        run_tool(["rclone", *copy, "--retries=1"], f"{self.url}/{name}", sends=path)
+        command = [*self._COPY, "--retries=1", str(path.absolute()), self._address(name)]
+        run_tool(command, f"{self.url}/{name}", sends=path)
 
     def listing(self, only: str = "") -> Listing:
         command = ["rclone", "lsf", "--files-only", "--format=sp", self._address(only)]
@@ -41,7 +43,7 @@ class RcloneFolder(RemoteFolder):
         return _sizes(r"(?P<size>\d+);(?P<name>.+)", output)
 
     def get(self, name: str, path: Path) -> None:
-        run_tool(["rclone", "copyto", self._address(name), str(path.absolute())], self.url)
+        run_tool([*self._COPY, self._address(name), str(path.absolute())], self.url)
 
     def remove(self, name: str) -> None:
         run_tool(["rclone", "deletefile", self._address(name)], self.url)
@@ -79,7 +81,7 @@ class IrodsFolder(RemoteFolder):
     """iRODS, as at CyVerse, through gocmd. Its short flags differ between releases."""
 
     # Older releases indent each file's name. Newer ones draw a table with a column of types.
-    _FILE_LINE = re.compile(r"  (?!C- )(\S.*)|[|│] data-object +[|│] (.*?) +[|│].*")
+    _FILE_LINE = re.compile(r"  (?!C- )(\S.*)|\| data-object +\| (.*?) +\|.*")
 
     def __init__(self, url: str, retries: int) -> None:
         super().__init__(url, retries)
@@ -95,7 +97,7 @@ class IrodsFolder(RemoteFolder):
 
     def listing(self, only: str = "") -> Listing:
         command = ["gocmd", "ls", f"{self._folder}/{only}".rstrip("/")]
-        output = run_tool(command, self.url, harmless=["not found"])
+        output = run_tool(command, self.url, harmless=["is not found"])
         if only:
             return {only: None} if output.strip() else {}
         lines = map(self._FILE_LINE.fullmatch, output.splitlines())

@@ -1,0 +1,183 @@
+"""The manager's side of an upload, against MinIO."""
+
+import dataclasses
+import shutil
+
+import pytest
+
+from flowdc.errors import InputError, StorageError
+from flowdc.format.dataset import Dataset
+from flowdc.manager.publishing import Publisher, check_destination, retract
+from flowdc.s3 import s3_client, split_s3
+from flowdc.settings import Settings
+from flowdc.store import open_store
+from tests.support.datasets import image_bytes, make_dataset
+from tests.support.programs import need_program
+from tests.support.storage import destination
+
+STEMS = ["00000", "00001", "00002"]
+
+
+class Out:
+    """An output folder whose three shards have come back to it. The last has no tar."""
+
+    def __init__(self, folder, url, created_at="monday", **options):
+        self.folder, self.url = folder, url
+        self.settings = Settings(upload=url, upload_retries=0, **options)
+        make_dataset(folder, [image_bytes(), image_bytes((0, 0, 0)), None], chunk_size=1)
+        info = dataclasses.replace(
+            Dataset(folder).info, settings={"upload": url}, created_at=created_at
+        )
+        (folder / "dataset.json").write_bytes(info.to_json())
+        self.files = files_in(folder)
+        self.publisher = Publisher(folder, self.settings)
+
+    def check(self):
+        check_destination(self.folder, self.settings)
+
+    def publish(self, stems=STEMS):
+        self.publisher.publish_info()
+        for stem in stems:
+            self.publisher.publish(stem)
+
+
+def files_in(location):
+    store = open_store(location)
+    return {name: store.read(name) for name in store.sizes()}
+
+
+@pytest.fixture
+def out(tmp_path, bucket):
+    return Out(tmp_path / "out", f"{bucket}/set")
+
+
+@pytest.fixture
+def put(out, tmp_path):
+    def put(name):
+        (tmp_path / "file").write_bytes(b"something else")
+        destination(out.url).put(tmp_path / "file", name)
+
+    return put
+
+
+def test_publishing_moves_the_tars_and_copies_the_rest(out):
+    out.check()
+    assert files_in(out.url) == {}
+    assert out.publisher.unpublished() == STEMS
+    out.publish()
+    assert out.publisher.finish() == []
+    assert Publisher(out.folder, out.settings).unpublished() == []
+    assert files_in(out.url) == out.files
+    assert set(files_in(out.folder)) == {name for name in out.files if not name.endswith(".tar")}
+
+
+@pytest.mark.parametrize("failing", ["00000.tar", "00000.parquet", "00000_stats.json"])
+def test_a_shard_counts_only_once_it_is_whole_and_a_second_try_completes_it(tmp_path, failing):
+    there = tmp_path / "there"
+    (there / failing).mkdir(parents=True)
+    out = Out(tmp_path / "out", str(there), upload_command="cp -T {file} {url}")
+    with pytest.raises(StorageError, match=failing):
+        out.publish()
+    assert out.publisher.unpublished() == STEMS
+    assert "00000_stats.json" not in files_in(there)
+    (there / failing).rmdir()
+    out.publish()
+    assert files_in(there) == out.files
+
+
+def test_a_tar_that_the_manager_cannot_find_is_never_counted_and_is_fetched_again(out):
+    (out.folder / "00001.tar").unlink()
+    with pytest.raises(StorageError, match=r"uploaded 00001.tar, but the manager does not find it"):
+        out.publish()
+    assert Dataset(out.url).stems() == ["00000"]
+    out.check()
+    assert Dataset(out.folder).stems() == ["00000", "00002"]
+
+
+def test_finishing_removes_only_what_dead_attempts_left(out, put):
+    out.publish(["00000"])
+    destination(out.url).put(out.folder / "00001.tar", "00001.tar")  # accepted, not yet published
+    kept = set(files_in(out.url)) | {"README.md"}
+    for name in ("README.md", "00007.tar", "00008.parquet", "00000.tar.1a2b3c4d.partial"):
+        put(name)
+    bucket = split_s3(out.url)[0]
+    for key in ("set/00009.tar", "set/theirs.bin", "other/00009.tar"):
+        s3_client().create_multipart_upload(Bucket=bucket, Key=key)
+
+    (notice,) = out.publisher.finish()
+
+    assert "00007.tar, 00008.parquet" in notice
+    assert set(files_in(out.url)) == kept
+    uploads = s3_client().list_multipart_uploads(Bucket=bucket)["Uploads"]
+    assert {upload["Key"] for upload in uploads} == {"set/theirs.bin", "other/00009.tar"}
+
+
+def test_a_new_folder_takes_over_the_dataset_at_the_destination(out, tmp_path):
+    out.publish()
+    (new := tmp_path / "new").mkdir()
+    check_destination(new, out.settings)
+    assert files_in(new) == files_in(out.folder)
+    assert Publisher(new, out.settings).unpublished() == []
+
+
+def test_a_summary_that_vanished_from_the_destination_is_published_again(out):
+    out.publish()
+    destination(out.url).remove("00001_stats.json")
+    out.check()
+    assert out.publisher.unpublished() == ["00001"]
+
+
+def test_a_retracted_shard_stops_counting(out):
+    out.publish()
+    for _ in range(2):
+        retract(out.folder, "00001")
+    assert not [name for name in files_in(out.url) if name.startswith("00001")]
+    assert Dataset(out.url).stems() == ["00000", "00002"]
+
+
+@pytest.mark.parametrize(
+    ("name", "complaint"),
+    [("00000.tar", "already holds 00000.tar"), ("dataset.json", "set/dataset.json is damaged")],
+)
+def test_someone_elses_files_are_refused_and_left_alone(out, put, name, complaint):
+    put(name)
+    with pytest.raises(InputError, match=complaint):
+        out.check()
+    assert files_in(out.url) == {name: b"something else"}
+
+
+def test_another_dataset_is_refused(out, tmp_path):
+    out.publish()
+    with pytest.raises(InputError, match="holds another dataset"):
+        Out(tmp_path / "other", out.url, created_at="tuesday").check()
+
+
+def test_a_dataset_continued_from_two_folders_is_refused(out, tmp_path):
+    out.publish(["00000"])
+    for path in out.folder.glob("00001*"):
+        path.unlink()
+    Out(tmp_path / "twin", out.url).publish(["00001"])
+    with pytest.raises(InputError, match="continued from another output folder"):
+        out.check()
+
+
+def test_an_emptied_destination_is_refused(tmp_path):
+    out = Out(tmp_path / "out", f"rclone:{tmp_path}/there")
+    need_program("rclone")
+    out.publish(["00002"])
+    shutil.rmtree(tmp_path / "there")
+    with pytest.raises(InputError, match="is empty, though"):
+        out.check()
+
+
+def test_a_changed_destination_is_refused_before_it_is_touched(out, bucket):
+    with pytest.raises(InputError, match=f"started with --upload {out.url}"):
+        check_destination(out.folder, Settings(upload=f"{bucket}/elsewhere"))
+
+
+def test_a_destination_that_cannot_be_written_is_refused(bucket, tmp_path):
+    with pytest.raises(InputError, match="NoSuchBucket"):
+        check_destination(tmp_path, Settings(upload=f"{bucket}-absent/set"))
+    with pytest.raises(InputError, match="cp exited with status 1"):
+        settings = Settings(upload=f"{tmp_path}/absent", upload_command="cp {file} {url}")
+        check_destination(tmp_path, settings)
