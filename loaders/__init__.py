@@ -1,10 +1,26 @@
 """From shards to training. Each name is imported on first use, as some need heavy extras."""
 
+from typing import TYPE_CHECKING
+
 from flowdc.lazy import lazy_exports
 
-_HOMES = {
-    "TrainingDataLoader": "flowdc.loaders.tokens",
-    "load_training_dataloader_config": "flowdc.loaders.tokens",
-}
-__all__ = list(_HOMES)
-__getattr__ = lazy_exports(__name__, _HOMES)
+if TYPE_CHECKING:
+    from flowdc.loaders.shards.data_store import DataStore as DataStore
+    from flowdc.loaders.shards.dataset import DamagedSampleError as DamagedSampleError
+    from flowdc.loaders.shards.dataset import ShardDataset as ShardDataset
+    from flowdc.loaders.shards.sample_list import SampleList as SampleList
+    from flowdc.loaders.tokens import TrainingDataLoader as TrainingDataLoader
+    from flowdc.loaders.tokens import (
+        load_training_dataloader_config as load_training_dataloader_config,
+    )
+else:
+    _HOMES = {
+        "DamagedSampleError": "flowdc.loaders.shards.dataset",
+        "DataStore": "flowdc.loaders.shards.data_store",
+        "SampleList": "flowdc.loaders.shards.sample_list",
+        "ShardDataset": "flowdc.loaders.shards.dataset",
+        "TrainingDataLoader": "flowdc.loaders.tokens",
+        "load_training_dataloader_config": "flowdc.loaders.tokens",
+    }
+    __all__ = list(_HOMES)
+    __getattr__ = lazy_exports(__name__, _HOMES)

@@ -1,0 +1,1 @@
+"""Random access to the samples in tar shards. Nothing here imports torch."""

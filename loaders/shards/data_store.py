@@ -1,0 +1,49 @@
+"""A byte-bounded cache in memory."""
+
+import threading
+from collections.abc import Hashable
+from typing import Any
+
+from flowdc.errors import InputError
+
+_ENTRY_OVERHEAD = 256  # what Python spends on a key, a bytes object and their slot
+
+
+class DataStore:
+    """Holds up to `max_bytes` of samples as they were read, in each process that uses it.
+
+    Once full it keeps what it has. An epoch visits each sample once, so evicting the least
+    recently used would drop samples just before their turn.
+    """
+
+    def __init__(self, max_bytes: int) -> None:
+        if max_bytes < 0:
+            raise InputError(f"A DataStore cannot hold {max_bytes} bytes. Give 0 or more.")
+        self.max_bytes = max_bytes
+        self.used_bytes = self.hits = self.misses = 0
+        self._entries: dict[Hashable, bytes] = {}
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DataStore, (self.max_bytes,)
+
+    def get(self, key: Hashable) -> bytes | None:
+        if (content := self._entries.get(key)) is None:
+            self.misses += 1
+        else:
+            self.hits += 1
+        return content
+
+    def put(self, key: Hashable, content: bytes) -> None:
+        # Never wait: a forked child may have inherited the lock held.
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
+            used = self.used_bytes + len(content) + _ENTRY_OVERHEAD
+            if used <= self.max_bytes and key not in self._entries:
+                self._entries[key], self.used_bytes = content, used
+        finally:
+            self._lock.release()

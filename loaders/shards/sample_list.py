@@ -1,0 +1,105 @@
+"""Which samples of which files: a choice of samples that can be saved and passed on."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from flowdc.errors import InputError
+from flowdc.files import write_atomically
+from flowdc.loaders.shards import lbann
+from flowdc.loaders.shards.index import Ids, narrowest
+
+_VERSION = 1
+_HEADER_KEY = b"flowdc.sample_list"
+
+
+class SampleList:
+    """`files` maps a tar's name to the ids of its chosen samples. An id is the sample's row in
+    the manifest; in a plain tar, its place there, from 0. `location` is where the tars were."""
+
+    def __init__(self, location: str, files: Mapping[str, Ids | Iterable[int]]) -> None:
+        self.location = location
+        self.files: dict[str, Ids] = {}
+        for name, given in files.items():
+            ids = np.sort(given if isinstance(given, np.ndarray) else np.fromiter(given, np.int64))
+            if not len(ids):
+                continue
+            if ids[0] < 0 or (ids[1:] == ids[:-1]).any():
+                raise InputError(f"The sample list has a negative or repeated id for {name!r}.")
+            self.files[name] = narrowest(ids)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {name: len(ids) for name, ids in self.files.items()}
+
+    def __len__(self) -> int:
+        return sum(self.counts.values())
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, SampleList)
+            and self.files.keys() == other.files.keys()
+            and all(np.array_equal(ids, other.files[name]) for name, ids in self.files.items())
+        )
+
+    def __repr__(self) -> str:
+        return f"<SampleList of {len(self):,} samples in {len(self.files):,} files>"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a parquet file with a line for each tar."""
+        schema = pa.schema(
+            {"file": pa.string(), "ids": pa.large_list(pa.int64())},
+            {_HEADER_KEY: orjson.dumps({"version": _VERSION, "location": self.location})},
+        )
+        table = pa.table([list(self.files), [*map(np.int64, self.files.values())]], schema=schema)
+        sink = pa.BufferOutputStream()
+        encoding = {"ids.list.element": "DELTA_BINARY_PACKED"}
+        pq.write_table(table, sink, use_dictionary=False, column_encoding=encoding)
+        write_atomically(Path(path), bytes(sink.getvalue()))
+
+    def save_lbann(self, path: str | os.PathLike[str]) -> None:
+        """Write LBANN's MULTI-SAMPLE_INCLUSION_V2 text."""
+        write_atomically(Path(path), lbann.format_list(self.location, self.files).encode())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "SampleList":
+        """Read what `save` wrote, or one of LBANN's MULTI-SAMPLE lists."""
+        content = Path(path).read_bytes()
+        try:
+            return cls._parquet(content) if content.startswith(b"PAR1") else cls._lbann(content)
+        except (ValueError, KeyError, OverflowError, OSError) as error:
+            raise InputError(f"{path} cannot be read as a sample list: {error}") from None
+
+    @classmethod
+    def _parquet(cls, content: bytes) -> "SampleList":
+        table = pq.ParquetFile(pa.BufferReader(content)).read()
+        if _HEADER_KEY not in (table.schema.metadata or {}):
+            raise ValueError("SampleList.save did not write it.")
+        header = orjson.loads(table.schema.metadata[_HEADER_KEY])
+        if header["version"] > _VERSION:
+            raise ValueError(
+                f"it has version {header['version']}, and this FLOW-DC reads up to {_VERSION}. "
+                "Upgrade FLOW-DC."
+            )
+        ids = (line.values.to_numpy() for line in table["ids"])
+        return cls(header["location"], dict(zip(table["file"].to_pylist(), ids, strict=True)))
+
+    @classmethod
+    def _lbann(cls, content: bytes) -> "SampleList":
+        parsed = lbann.parse_list(content.decode())
+        if not parsed.excludes:
+            return cls(parsed.location, parsed.ids)
+        # Only the dataset knows which samples are left.
+        from flowdc.loaders.shards.dataset import ShardDataset
+
+        present = ShardDataset(parsed.location, partial=True).sample_list.files
+        files = {name: np.setdiff1d(present.get(name, []), ids) for name, ids in parsed.ids.items()}
+        for name, ids in files.items():
+            if len(ids) != (count := parsed.included[name]):
+                raise ValueError(f"it leaves {len(ids)} samples of {name!r}, yet counts {count}.")
+        return cls(parsed.location, files)
