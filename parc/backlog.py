@@ -1,4 +1,4 @@
-"""One host's jobs: those that wait, those that back off, and what each has used up."""
+"""One host's jobs: those that wait, those that back off, and those whose failure is in doubt."""
 
 import heapq
 import math
@@ -6,60 +6,90 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Generic
 
-from flowdc.parc.signals import T
+from flowdc.parc.signals import Signal, T
+
+RETRY_DELAY, REFUSAL_DELAY, LONGEST_DELAY = 0.25, 0.1, 30.0
+EXTRA_REFUSALS = 3  # beyond Policy.retries
+MOST_PARDONS = 8  # for a URL that brings on a ban whenever it is asked for
 
 
 @dataclass(slots=True)
 class Record:
-    """The troubles of one job."""
-
     failures: int = 0
     refusals: int = 0
-    pardons: int = 0  # failures that were put down to the host
-    refused_at: float = -math.inf
-    first_refused_at: float = math.inf
+    pardons: int = 0
 
 
 class Backlog(Generic[T]):
-    __slots__ = ("_delayed", "_delays", "fresh", "records")
-
     def __init__(self) -> None:
         self.fresh: deque[T] = deque()
+        self.delayed: list[tuple[float, int, T]] = []
+        # Jobs that have failed for good, unless it turns out that the host had shut us out.
+        self.held: list[tuple[float, T]] = []
         self.records: dict[T, Record] = {}
-        self._delayed: list[tuple[float, int, T]] = []
+        self.charged: list[tuple[Record, Signal]] = []  # since the last good answer
         self._delays = 0
 
     def __len__(self) -> int:
-        return len(self.fresh) + len(self._delayed)
+        return len(self.fresh) + len(self.delayed) + len(self.held)
 
-    def record(self, job: T) -> Record:
-        return self.records.setdefault(job, Record())
-
-    def delay(self, job: T, until: float) -> None:
-        self._delays += 1
-        heapq.heappush(self._delayed, (until, self._delays, job))
-
-    def due_at(self) -> float:
-        if self.fresh:
-            return -math.inf
-        return self._delayed[0][0] if self._delayed else math.inf
-
-    def pop(self, now: float, *, prefer_fresh: bool = False) -> T:
+    def pop(self, now: float, *, prefer_fresh: bool) -> T:
         """Retries go first, so that they do not pile up at the end of a partition."""
-        is_retry_due = self._delayed and self._delayed[0][0] <= now and not prefer_fresh
-        if is_retry_due or not self.fresh:
-            return heapq.heappop(self._delayed)[2]
+        delayed = self.delayed
+        if delayed and (not self.fresh or (delayed[0][0] <= now and not prefer_fresh)):
+            return heapq.heappop(delayed)[2]
         return self.fresh.popleft()
 
+    def was_refused(self, job: T) -> bool:
+        return job in self.records and self.records[job].refusals > 0
+
+    def charge(self, job: T, signal: Signal, now: float, retries: int) -> None:
+        """Count a failure against `job`, which then backs off or is held."""
+        record = self.records.setdefault(job, Record())
+        self.charged.append((record, signal))
+        if signal is Signal.REFUSED:
+            record.refusals += 1
+            left, delay = retries + EXTRA_REFUSALS - record.refusals, REFUSAL_DELAY
+        else:
+            record.failures += 1
+            left, delay = retries - record.failures, RETRY_DELAY
+        if left < 0 or signal is Signal.FORBIDDEN:
+            self.held.append((now, job))
+        else:
+            delay *= 2 ** min(record.failures + record.refusals - 1, 10)
+            self._delays += 1
+            heapq.heappush(self.delayed, (now + min(delay, LONGEST_DELAY), self._delays, job))
+
+    def pardon(self) -> None:
+        """The host was to blame for the latest failures."""
+        for record, signal in self.charged:
+            record.pardons += 1
+            if record.pardons <= MOST_PARDONS:
+                record.refusals -= signal is Signal.REFUSED
+                record.failures -= signal is not Signal.REFUSED
+        self.charged.clear()
+        held, self.held = self.held, []
+        for failed_at, job in held:
+            if self.records[job].pardons <= MOST_PARDONS:
+                self.fresh.append(job)
+            else:
+                self.held.append((failed_at, job))
+
+    def convict(self, before: float = math.inf) -> list[T]:
+        """Give up the held jobs that failed before the host was seen to work."""
+        jobs = [job for failed_at, job in self.held if failed_at <= before]
+        del self.held[: len(jobs)]
+        for job in jobs:
+            del self.records[job]
+        return jobs
+
     def drain(self) -> list[T]:
-        jobs = [job for _, _, job in self._delayed] + list(self.fresh)
-        self._delayed.clear()
+        jobs = self.convict() + [job for _, _, job in self.delayed] + list(self.fresh)
+        self.delayed.clear()
         self.fresh.clear()
         return jobs
 
     def shift(self, seconds: float) -> None:
         """Follow a jump of the clock."""
-        self._delayed = [(due + seconds, order, job) for due, order, job in self._delayed]
-        for record in self.records.values():
-            record.refused_at += seconds
-            record.first_refused_at += seconds
+        self.delayed = [(due + seconds, order, job) for due, order, job in self.delayed]
+        self.held = [(failed_at + seconds, job) for failed_at, job in self.held]

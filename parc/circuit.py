@@ -11,70 +11,105 @@ from flowdc.parc.signals import Signal, Verdict
 
 SUSPICIOUS_RUN = 3
 LONGEST_RUN = 48
-FIRST_WAIT = 0.25
-WAIT_GROWTH = 1.5
-LONGEST_WAIT = 15.0
-DEAD_AFTER = 3  # tries, one after another, of a host that has never answered
-HOPELESS_AFTER = 6  # probes that get no answer from a host that has never served an item
-NO_ANSWER = (Signal.SILENT, Signal.UNREACHABLE, Signal.RESET)
+FIRST_WAIT, WAIT_GROWTH, LONGEST_WAIT = 0.25, 1.4, 15.0
+
+# A host that has never served an item is given up on after ...
+DEAD_PROBES = 2  # ... probes, if it has never answered at all
+UNANSWERED_PROBES = 4  # ... probes without an answer
+REFUSED_PROBES = 10  # ... refused probes, unless many jobs are at stake
+HOPELESS_RUN = 200  # ... other failures in a row
+MANY_JOBS = 32
+DEAD_FOR = 60.0  # seconds, after which a later task may try again
+
+_NO_ANSWER = (Signal.SILENT, Signal.UNREACHABLE)
 
 
-@dataclass(slots=True)
+@dataclass
 class Circuit:
     has_answered: bool = False
+    has_served: bool = False
     has_timed_out: bool = False
-    served_at: float = -1.0  # when the latest request that was served had left
     run: int = 0  # failures since the last good answer
     run_began: float = 0.0
     tolerated_run: int = SUSPICIOUS_RUN  # grows on a host with many private or broken URLs
     is_open: bool = False
     is_refusing: bool = False  # it was refusals that opened the circuit
+    is_paused: bool = False  # by a Retry-After, since the circuit opened
     opened_at: float = 0.0
     failed_probes: int = 0
     not_before: float = 0.0
-    ending: Verdict | None = None  # what every job gets from now on
+    ending: str | None = None  # the name of the verdict that every job gets from now on
+
+    @property
+    def is_down(self) -> bool:
+        """Whether a host that used to serve us is known to fail everything."""
+        return self.is_open and self.failed_probes > 0 and self.has_served
 
     def open(self, now: float, *, is_refusing: bool = False) -> None:
-        self.is_open, self.is_refusing = True, is_refusing
+        self.is_open, self.is_refusing, self.is_paused = True, is_refusing, False
         self.opened_at, self.failed_probes = now, 0
 
-    def on_answer(self, sent_at: float) -> None:
-        self.has_answered, self.run = True, 0
-        if sent_at > self.served_at:
-            self.served_at = sent_at
-        if self.is_open and sent_at >= self.opened_at:
-            self.is_open = False
-            if not self.failed_probes and not self.is_refusing:
-                self.tolerated_run = min(2 * self.tolerated_run, LONGEST_RUN)
+    def close(self) -> bool:
+        """A probe worked. Returns whether the host had really shut us out."""
+        self.is_open = False
+        was_shut = self.is_paused or self.failed_probes > 0
+        if not was_shut and not self.is_refusing:
+            self.tolerated_run = min(2 * self.tolerated_run, LONGEST_RUN)
+        return was_shut
 
-    def on_failure(self, signal: Signal, sent_at: float, now: float, max_wait: float) -> None:
-        self.has_answered |= signal not in NO_ANSWER
-        self.has_timed_out |= signal is Signal.SILENT
-        if self.is_open:
-            if sent_at >= self.opened_at:
-                self._on_failed_probe(signal, now, max_wait)
-            return
+    def pause(self, seconds: float, now: float, max_wait: float) -> None:
+        if not self.is_open:
+            self.open(now, is_refusing=True)
+        self.is_paused = True
+        self.not_before = max(self.not_before, now + min(seconds, max_wait))
+        if seconds > max_wait:
+            self._end(Verdict.LONG_WAIT, now)
+
+    def on_failure(self, signal: Signal, sent_at: float, now: float) -> None:
+        """For a request that was no probe."""
+        is_refusal = signal is Signal.REFUSED
         if not self.run:
             self.run_began = now
         # Refusals come in bunches. Only those that outlast our reaction mean a closed door.
-        if signal is not Signal.REFUSED or not self.run or sent_at >= self.run_began:
+        if not is_refusal or not self.run or sent_at >= self.run_began:
             self.run += 1
-        is_refusal = signal is Signal.REFUSED
-        if self.run >= (SUSPICIOUS_RUN if is_refusal else self.tolerated_run):
+        if self.is_open:
+            return
+        if is_refusal:
+            is_suspicious = self.run >= SUSPICIOUS_RUN
+        elif self.has_served or signal in _NO_ANSWER:
+            is_suspicious = self.run >= self.tolerated_run
+        else:
+            is_suspicious = False
+        if is_suspicious or not self.has_answered:
             self.open(now, is_refusing=is_refusal)
+        elif self.run >= HOPELESS_RUN:
+            self._end(Verdict.GAVE_UP, now)
+
+    def on_failed_probe(self, signal: Signal, now: float, max_wait: float, jobs: int) -> None:
+        self.failed_probes += 1
+        is_refusal = signal is Signal.REFUSED
+        if self.has_served or (is_refusal and jobs >= MANY_JOBS):
+            has_hope = True
         elif not self.has_answered:
+            has_hope = self.failed_probes < DEAD_PROBES
+        elif is_refusal or signal in _NO_ANSWER:
+            has_hope = self.failed_probes < (REFUSED_PROBES if is_refusal else UNANSWERED_PROBES)
+        else:
+            self.is_open = False  # it answers, and each job can fail for itself
+            return
+        deadline = self.opened_at + max_wait
+        if not has_hope:
+            self._end(Verdict.GAVE_UP, now)
+        elif now >= deadline and (self.has_served or is_refusal):
+            self._end(Verdict.BANNED, now)
+        wait = min(FIRST_WAIT * WAIT_GROWTH ** min(self.failed_probes - 1, 20), LONGEST_WAIT)
+        self.not_before = max(self.not_before, min(now + wait, deadline))
+
+    def reconsider(self, now: float) -> None:
+        if self.ending == Verdict.GAVE_UP.name and now - self.not_before > DEAD_FOR:
+            self.ending, self.run = None, 0
             self.open(now)
 
-    def pause(self, seconds: float, now: float, max_wait: float) -> None:
-        if seconds > max_wait:
-            self.ending = self.ending or Verdict.LONG_WAIT
-        self.not_before = max(self.not_before, now + seconds)
-
-    def _on_failed_probe(self, signal: Signal, now: float, max_wait: float) -> None:
-        self.failed_probes += 1
-        if not self.has_answered and self.failed_probes + 1 >= DEAD_AFTER:
-            self.ending = self.ending or Verdict.GAVE_UP
-        elif self.has_answered and now - self.opened_at >= max_wait:
-            self.ending = self.ending or Verdict.BANNED
-        wait = min(FIRST_WAIT * WAIT_GROWTH ** min(self.failed_probes - 1, 20), LONGEST_WAIT)
-        self.not_before = max(self.not_before, min(now + wait, self.opened_at + max_wait))
+    def _end(self, verdict: Verdict, now: float) -> None:
+        self.ending, self.not_before = self.ending or verdict.name, max(self.not_before, now)

@@ -1,76 +1,108 @@
-"""One host's queue behind its controller."""
+"""One host's queue behind its controller: what may be sent, when, and what became of it."""
 
 import math
-from dataclasses import asdict
 from typing import Any, Generic
 
 from flowdc.parc.backlog import Backlog
-from flowdc.parc.circuit import Circuit
-from flowdc.parc.controller import Controller
-from flowdc.parc.signals import Flight, Memory, Policy, Reading, Signal, State, T, Verdict
+from flowdc.parc.history import History
+from flowdc.parc.knowledge import Knowledge
+from flowdc.parc.pacer import MOST_SLACK
+from flowdc.parc.signals import (
+    Bound,
+    Flight,
+    Memory,
+    Policy,
+    Reading,
+    Signal,
+    State,
+    T,
+    Verdict,
+)
 
-RETRY_DELAY = 0.25
-EXTRA_REFUSALS = 4
-MOST_PARDONS = 8
+CAPPED_SLACK = 0.01  # seconds' worth of requests by which a moment may exceed the user's rate
+SUCCESS, ANSWERED = Signal.SUCCESS, Signal.ANSWERED
 
 
 class Gate(Generic[T]):
+    """Takes jobs, hands out flights, is told how they landed, and gives each job one verdict.
+
+    `now` is always a monotonic time in seconds. Jobs are opaque, and hashable by identity.
+    """
+
     def __init__(self, policy: Policy, *, now: float) -> None:
-        self.verdicts: list[tuple[T, Verdict]] = []
+        self.verdicts: list[tuple[T, Verdict]] = []  # for the worker to drain
         self.in_flight = 0
-        self.canary: T | None = None
-        self._policy, self._share = policy, 1.0
-        self._offset, self._turn = -now, 0
+        self.canary: T | None = None  # a job that succeeded lately
+        self._policy = policy
         self._backlog: Backlog[T] = Backlog()
-        self._circuit, self._controller = Circuit(), Controller()
-        self._held: list[tuple[float, T]] = []
-        self._next_send = 0.0
-        self._is_probing = False
-        self._requests = self._refusals = self._served = 0
-        self._latency = 0.0
+        self._history = History(now)
+        self._probe: Flight[T] | None = None
+        self._turn = self._connections = 0
+        self._inherited, self._handed_over_at = 0, -1.0
+        self._adopt(Knowledge(), offset=-now)
+        self._take_share(1.0)
 
     @property
     def waiting(self) -> int:
-        return len(self._backlog) + len(self._held)
+        """The jobs for which the gate still wants to send something."""
+        return len(self._backlog)
 
     @property
     def parked(self) -> Verdict | None:
         ending = self._circuit.ending
-        return None if ending is Verdict.GAVE_UP else ending
+        return Verdict[ending] if ending and ending != Verdict.GAVE_UP.name else None
 
     def add(self, job: T, *, first: bool = False) -> None:
         if self._circuit.ending:
-            self.verdicts.append((job, self._circuit.ending))
+            self.verdicts.append((job, Verdict[self._circuit.ending]))
         elif first:
             self._backlog.fresh.appendleft(job)
         else:
             self._backlog.fresh.append(job)
 
     def ready_at(self) -> float:
-        window = min(self._controller.window, (self._policy.max_connections or 1e9) * self._share)
-        if self._is_probing or self.in_flight >= max(1, int(window)):
+        """When `take` will next give a flight; infinity if only an answer or a job can tell."""
+        backlog, circuit = self._backlog, self._circuit
+        if self._probe or self.in_flight >= self._window():
             return math.inf
-        due = -math.inf if self._held and not self.in_flight else self._backlog.due_at()
-        return max(due, self._next_send, self._circuit.not_before) - self._offset
+        at = self._pacer.next_at if self._pacer.next_at > circuit.not_before else circuit.not_before
+        if not backlog.fresh and not (backlog.held and not self.in_flight):
+            at = max(at, backlog.delayed[0][0]) if backlog.delayed else math.inf
+        return at - self._offset
 
     def take(self, now: float) -> Flight[T] | None:
         if self.ready_at() > now:
             return None
         now += self._offset
-        circuit = self._circuit
-        if self._backlog.due_at() > now + 1e-6 and not circuit.is_open:
-            circuit.open(now)
-        self.in_flight += 1
-        self._is_probing = circuit.is_open
-        rate = min(
-            self._policy.fixed_rate or self._controller.rate, self._policy.rate_cap * self._share
-        )
-        self._next_send = max(self._next_send, now - 0.004) + 1 / rate
-        if circuit.is_open and self.canary is not None:
-            return Flight(self.canary, now, self.in_flight, self._turn, is_canary=True)
-        job = self._backlog.pop(now, prefer_fresh=circuit.is_open)
+        circuit, controller, pacer = self._circuit, self._controller, self._pacer
+        if circuit.is_open or (self._backlog.held and not self._backlog.fresh):
+            if not (choice := self._choose_with_care(now)):
+                return None
+            job, is_canary = choice
+        else:
+            job, is_canary = self._backlog.pop(now, prefer_fresh=False), False
+        self.in_flight = crowd = self.in_flight + 1
+        self._known.sent = serial = self._known.sent + 1
+        rate, slack = controller.limit.rate, MOST_SLACK
+        if is_capped := rate >= self._most_rate or self._policy.fixed_rate:
+            rate, slack = self._most_rate, CAPPED_SLACK
+        if self._inherited:  # take the places of the last holder's requests as they land
+            self._inherited -= 1
+            rate, slack = min(rate, controller.rate), 0.002
+        is_hasty = pacer.on_send(now, 1 / rate, slack)
+        if crowd >= controller.window:
+            controller.crowded_at = now
+        elif pacer.next_at > now and not is_capped and crowd < self._most_in_flight:
+            controller.paced_at = now
+        if is_pioneer := crowd > self._connections:
+            self._connections = crowd
         is_brief = circuit.has_timed_out and not circuit.has_answered
-        return Flight(job, now, self.in_flight, self._turn, is_brief=is_brief)
+        flight = Flight(
+            job, is_canary, is_brief, now, serial, crowd, rate, is_hasty, is_pioneer, self._turn
+        )
+        if circuit.is_open:
+            self._probe = flight
+        return flight
 
     def land(
         self,
@@ -83,94 +115,199 @@ class Gate(Generic[T]):
         retry_after: float | None = None,
         lagged: bool = False,
     ) -> None:
+        """`latency` runs from sending to the headers, and `now` is when the body ended.
+
+        `lagged` says that our own loop was late, so that the timing means nothing.
+        """
+        history, is_probe = self._history, flight is self._probe
         self.withdraw(flight)
-        now += self._offset
-        circuit, job, policy = self._circuit, flight.job, self._policy
-        sent_at = flight.sent_at if flight.turn == self._turn else -1.0
-        self._requests += signal is not Signal.UNSENT
-        if signal is Signal.UNSENT and flight.is_canary:
-            self.canary = None
-        is_private = signal is Signal.FORBIDDEN and self.canary is None
-        if signal in (Signal.SUCCESS, Signal.ANSWERED, Signal.UNSENT) or is_private:
-            if signal is not Signal.UNSENT:
-                circuit.on_answer(sent_at)
-                self._controller.on_served(flight, now, latency)
-                self._served += 1
-                self._latency += latency
-                while self._held and self._held[0][0] <= sent_at:
-                    self.verdicts.append((self._held.pop(0)[1], Verdict.DONE))
-            if signal is Signal.SUCCESS:
-                self.canary = job
-            if not flight.is_canary:
-                self.verdicts.append((job, Verdict.DONE))
+        if signal is SUCCESS:
+            self.canary, self._circuit.has_served = flight.job, True
+            history.successes += 1
+            history.latency += latency
+            history.bytes += size
+            seconds = latency if flight.is_pioneer else now + self._offset - flight.sent_at
+            is_telling = not lagged and not (flight.is_pioneer and size > 65_536)
+            self._on_answer(flight, now + self._offset, seconds if is_telling else None, is_probe)
+        elif signal is ANSWERED or (signal is Signal.FORBIDDEN and not self._circuit.has_served):
+            self._on_answer(flight, now + self._offset, None, is_probe)
+        elif signal is Signal.UNSENT:
+            self._on_unsent(flight)
+            return
         else:
-            circuit.on_failure(signal, sent_at, now, policy.max_wait)
-            if retry_after:
-                circuit.pause(retry_after, now, policy.max_wait)
-            if signal is Signal.REFUSED:
-                self._refusals += 1
-                self._controller.on_refusal(flight, now)
-            if not flight.is_canary:
-                self._retry(job, signal, now)
-        if self._held and (self.canary is None or (circuit.is_open and circuit.failed_probes)):
-            self._backlog.fresh.extend(job for _, job in self._held)
-            self._held.clear()
-        self._end()
-
-    def _retry(self, job: T, signal: Signal, now: float) -> None:
-        record = self._backlog.record(job)
-        if signal is Signal.REFUSED and self.canary is not None:
-            record.refusals += 1
-        else:
-            record.failures += 1
-        is_final = signal is Signal.FORBIDDEN or record.failures > self._policy.retries
-        if self._circuit.ending or not (is_final or record.refusals > 7):
-            self._backlog.delay(job, now + RETRY_DELAY * 2 ** max(record.failures - 1, 0))
-        elif self.canary is None:
-            self.verdicts.append((job, Verdict.DONE))
-        else:
-            self._held.append((now, job))
-
-    def _end(self) -> None:
-        if ending := self._circuit.ending:
-            jobs = self._backlog.drain() + [job for _, job in self._held]
-            self._held.clear()
-            self.verdicts += [(job, ending) for job in jobs]
+            self._on_failure(flight, signal, now + self._offset, retry_after, is_probe)
+            history.next_tick = now
+        history.requests += 1
+        if now >= history.next_tick:
+            history.tick(now, self._state(), self._rate())
 
     def withdraw(self, flight: Flight[T]) -> None:
+        """The worker dropped the request and keeps the job: nothing is learned, no verdict given."""
         self.in_flight -= 1
-        if flight.sent_at >= self._circuit.opened_at or not self.in_flight:
-            self._is_probing = False
+        if flight is self._probe:
+            self._probe = None
 
     def remember(self, now: float) -> Memory:
-        circuit = asdict(self._circuit)
-        circuit["ending"] = circuit["ending"] and circuit["ending"].name
-        controller = asdict(self._controller) | {"state": self._controller.state.value}
-        clock = now + self._offset
-        return {"clock": clock, "next": self._next_send, "circuit": circuit, "parc": controller}
+        return self.reading(now) | {"in_flight": self.in_flight, "known": self._known.to_json()}
 
     def resume(self, memory: Memory | None, *, now: float, share: float = 1.0) -> None:
-        self._share = share
+        """Take a turn, with `share` of the user's caps, and go on from `memory`."""
+        self._take_share(share)
+        self._history.skip_to(now)
         if memory is None:
             return
-        self._backlog.shift(memory["clock"] - now - self._offset)
-        self._held = [(memory["clock"], job) for _, job in self._held]
-        self._offset, self._next_send = memory["clock"] - now, memory["next"]
+        if "known" not in memory:
+            self._controller.adopt(memory["lessons"], now + self._offset)
+            return
+        clock = memory["clock"]
+        self._backlog.shift(clock - now - self._offset)
+        self._adopt(Knowledge.from_json(memory["known"]), offset=clock - now)
         self._turn += 1
-        ending = memory["circuit"]["ending"]
-        self._circuit = Circuit(**memory["circuit"] | {"ending": ending and Verdict[ending]})
-        self._controller = Controller(**memory["parc"] | {"state": State(memory["parc"]["state"])})
-        self._end()
+        self._probe, self._inherited = None, self._controller.window
+        self._handed_over_at = clock + 2 * self._controller.duration * bool(memory["in_flight"])
+        self._pacer.next_at = max(self._pacer.next_at, clock)
+        if memory["in_flight"] >= self._controller.window:
+            self._pacer.next_at = max(self._pacer.next_at, clock + 1 / self._controller.rate)
+        self._circuit.reconsider(clock)
+        self._end_if_over()
 
     def reading(self, now: float) -> Reading:
-        return {"served": self._served, "refusals": self._refusals}
+        return {
+            "clock": now + self._offset,
+            "served": self._known.sent - self._known.failed,
+            "failed": self._known.failed,
+            "duration": self._controller.duration,
+            "bound": self._bound(now + self._offset).value,
+            "share": self._share,
+            "lessons": self._controller.lessons(),
+        }
 
     def summary(self, now: float) -> dict[str, Any]:
-        return {
-            "requests": self._requests,
-            "refusals": self._refusals,
-            "latency": self._latency / max(self._served, 1),
-            "rate": self._controller.rate,
-            "window": self._controller.window,
-            "state": self._controller.state.value,
-        }
+        return self._history.summary(self._state(), self._rate(), self._controller.window)
+
+    def _adopt(self, known: Knowledge, *, offset: float) -> None:
+        self._known, self._offset = known, offset
+        self._controller, self._circuit, self._pacer = known.controller, known.circuit, known.pacer
+
+    def _take_share(self, share: float) -> None:
+        connections = self._policy.max_connections
+        self._share, self._most_rate = share, self._policy.rate_cap * share
+        self._most_in_flight = max(1, int(connections * share + 1e-9)) if connections else 1 << 30
+
+    def _window(self) -> int:
+        window, most = self._controller.window, self._most_in_flight
+        return window if window < most and not self._policy.fixed_rate else most
+
+    def _rate(self) -> float:
+        return min(self._policy.fixed_rate or self._controller.rate, self._most_rate)
+
+    def _state(self) -> State:
+        if self._circuit.is_open or self._circuit.ending:
+            return State.BACKOFF
+        return State.PROBE_BW if self._policy.fixed_rate else self._controller.state
+
+    def _bound(self, now: float) -> Bound:
+        controller = self._controller
+        if self._state() is State.BACKOFF:
+            return Bound.PAUSE
+        is_at_rate = self._policy.fixed_rate or controller.limit.rate >= self._most_rate
+        if is_at_rate or self.in_flight >= self._most_in_flight:
+            return Bound.USER
+        if controller.is_refused:
+            return Bound.REFUSALS
+        if now - max(controller.paced_at, controller.crowded_at) > max(controller.duration, 0.25):
+            return Bound.WORKER
+        return Bound.SEARCH if controller.pipe.is_filling else Bound.QUEUE
+
+    def _choose_with_care(self, now: float) -> tuple[T, bool] | None:
+        """The next job, and whether it is a canary, while the host is in doubt."""
+        backlog, circuit = self._backlog, self._circuit
+        if not backlog.fresh and not (backlog.delayed and backlog.delayed[0][0] <= now + 1e-6):
+            if self.canary is None:
+                self.verdicts += [(job, Verdict.DONE) for job in backlog.convict()]
+                return None
+            if not circuit.is_open:
+                circuit.open(now)
+            return self.canary, True
+        if circuit.is_open and self.canary is not None:
+            # Every other probe is a new job, in case the canary's URL has expired.
+            wants_canary = not circuit.is_refusing and circuit.failed_probes % 2 == 0
+            if wants_canary or not backlog.fresh:
+                return self.canary, True
+        return backlog.pop(now, prefer_fresh=circuit.is_open), False
+
+    def _on_answer(
+        self, flight: Flight[T], now: float, seconds: float | None, is_probe: bool
+    ) -> None:
+        backlog, circuit = self._backlog, self._circuit
+        if not flight.is_canary:
+            self.verdicts.append((flight.job, Verdict.DONE))
+            if backlog.records:
+                backlog.records.pop(flight.job, None)
+        if flight.turn != self._turn:
+            return
+        circuit.has_answered = True
+        if circuit.run and (is_probe or not circuit.is_open):
+            circuit.run = 0
+            backlog.charged.clear()
+        if backlog.held:
+            self.verdicts += [(job, Verdict.DONE) for job in backlog.convict(flight.sent_at)]
+        if is_probe and circuit.close():
+            pause = flight.sent_at - circuit.opened_at
+            self._controller.on_pause_over(flight.sent_at, pause, was_ban=not circuit.is_refusing)
+        if flight.is_hasty and self._pacer.slack < MOST_SLACK:
+            self._pacer.on_haste_served()
+        self._controller.on_served(flight, now, seconds)
+
+    def _on_unsent(self, flight: Flight[T]) -> None:
+        if flight.is_canary:
+            self.canary = None
+        else:
+            self.verdicts.append((flight.job, Verdict.DONE))
+
+    def _on_failure(
+        self, flight: Flight[T], signal: Signal, now: float, wait: float | None, is_probe: bool
+    ) -> None:
+        backlog, circuit, policy = self._backlog, self._circuit, self._policy
+        self._known.failed += 1
+        self._history.refusals += signal is Signal.REFUSED
+        circuit.has_answered |= signal in (Signal.REFUSED, Signal.FORBIDDEN, Signal.ERROR)
+        circuit.has_timed_out |= signal is Signal.SILENT
+        if is_probe:
+            circuit.on_failed_probe(signal, now, policy.max_wait, self.waiting)
+        elif flight.turn == self._turn:
+            self._learn_from_failure(flight, signal, now)
+            circuit.on_failure(signal, flight.sent_at, now)
+        if wait:
+            circuit.pause(wait, now, policy.max_wait)
+        if circuit.is_down:
+            backlog.pardon()
+        if flight.is_canary:
+            pass
+        elif circuit.is_down or self.parked:
+            backlog.fresh.append(flight.job)
+        else:
+            backlog.charge(flight.job, signal, now, policy.retries)
+        if not circuit.has_served:
+            self.verdicts += [(job, Verdict.DONE) for job in backlog.convict()]
+        self._end_if_over()
+
+    def _learn_from_failure(self, flight: Flight[T], signal: Signal, now: float) -> None:
+        controller, circuit = self._controller, self._circuit
+        if signal is not Signal.REFUSED:
+            if not circuit.run and not circuit.is_open:
+                controller.on_shut_out(flight)
+            # A run of failures is the circuit's business, and a 403 is never a sign of load.
+            is_scattered = circuit.has_served and circuit.run < 2 and not circuit.is_open
+            if is_scattered and signal is not Signal.FORBIDDEN:
+                controller.on_trouble(flight, now, is_refusal=False)
+            return
+        is_overlap = controller.crowd.cap and flight.sent_at < self._handed_over_at
+        if not is_overlap and not self._backlog.was_refused(flight.job):
+            if flight.is_hasty and flight.sent_at > controller.cut_at:
+                self._pacer.on_haste_refused()
+            controller.on_trouble(flight, now, is_refusal=True)
+
+    def _end_if_over(self) -> None:
+        if ending := self._circuit.ending:
+            self.verdicts += [(job, Verdict[ending]) for job in self._backlog.drain()]

@@ -58,14 +58,28 @@ class State(Enum):
     BACKOFF = "backoff"
 
 
+class Bound(Enum):
+    """What keeps a gate from going faster."""
+
+    SEARCH = "search"  # it is still finding out
+    REFUSALS = "refusals"
+    QUEUE = "queue"  # at the host, on the link or in our own process
+    WORKER = "worker"  # the gate would send more than the worker takes
+    USER = "user"
+    PAUSE = "pause"
+
+
 @dataclass(slots=True, eq=False)
 class Flight(Generic[T]):
     """One request, from `Gate.take` until `Gate.land`."""
 
     job: T
-    sent_at: float  # on the gate's clock
+    is_canary: bool  # repeats a job that succeeded: discard the body, and expect no verdict
+    is_brief: bool  # the host is probably dead: use a short timeout
+    sent_at: float  # on the host's clock, which runs on from one turn to the next
+    serial: int  # its place among all requests to the host
     crowd: int  # requests in flight when it left, itself included
-    turn: int  # how often the gate had resumed by then
-    serial: int = 0  # its place among the requests to the host
-    is_canary: bool = False  # repeats a job that succeeded: discard the body, expect no verdict
-    is_brief: bool = False  # the host is probably dead: use a short timeout
+    rate: float  # the pacing rate when it left
+    is_hasty: bool  # it left early, to make up for a late one
+    is_pioneer: bool  # it probably had to open a connection
+    turn: int  # how often its gate had resumed by then

@@ -1,0 +1,36 @@
+"""Even spacing of requests, on timers that are coarse and often late."""
+
+from dataclasses import dataclass
+
+MOST_SLACK = 0.025
+LEAST_SLACK = 0.0002
+HASTY = 0.9  # a gap below this share of the interval
+
+
+@dataclass
+class Pacer:
+    """A late request lets the next ones leave early, by `slack` seconds at most.
+
+    A host that allows no burst refuses such hasty requests, and the slack withers.
+    """
+
+    next_at: float = 0.0
+    last_at: float = -1e9
+    slack: float = MOST_SLACK
+
+    def on_send(self, now: float, interval: float, most_slack: float) -> bool:
+        """Returns whether the request is hasty."""
+        is_hasty = now - self.last_at < HASTY * interval
+        slack = self.slack if self.slack < most_slack else most_slack
+        if self.next_at < now - slack:
+            # After a silence there is nothing to make up for.
+            self.next_at = now if now - self.last_at > interval + 4 * MOST_SLACK else now - slack
+        self.next_at += interval
+        self.last_at = now
+        return is_hasty
+
+    def on_haste_served(self) -> None:
+        self.slack = min(self.slack * 1.05, MOST_SLACK)
+
+    def on_haste_refused(self) -> None:
+        self.slack = max(self.slack / 2, LEAST_SLACK)
