@@ -1,5 +1,7 @@
 """A plan, as the commands show it."""
 
+import unicodedata
+
 from flowdc.format.info import DatasetInfo
 from flowdc.manager.planning import Plan
 from flowdc.text import printable
@@ -9,7 +11,8 @@ _HOSTS_SHOWN = 10
 
 def show_plan(plan: Plan, info: DatasetInfo) -> None:
     for topic, fact in _facts(plan, info).items():
-        print(f"{topic:<12}{printable(fact)}")
+        if fact:
+            print(f"{topic:<12}{printable(fact)}")
     hosts = plan.largest_hosts[:_HOSTS_SHOWN]
     width = max((len(f"{rows:,}") for _, rows in hosts), default=0)
     for host, rows in hosts:
@@ -23,12 +26,13 @@ def _facts(plan: Plan, info: DatasetInfo) -> dict[str, str]:
     order = "grouped by host" if plan.grouping == "host" else "chosen at random"
     facts = {
         "Manifest": ", ".join(manifest.source for manifest in info.manifests),
+        "Read as": ", ".join(plan.notes),
         "Rows": f"{plan.rows:,}",
         "Columns": ", ".join(roles),
         "Kind": info.kind,
     }
     if info.columns.label:
-        facts["Classes"] = f"{len(plan.classes):,}"
+        facts["Classes"] = f"{len(plan.classes):,}{_lookalikes(plan.classes)}"
     if plan.invalid_urls:
         facts["Invalid"] = f"{_count(plan.invalid_urls, 'row')} without a usable http(s) URL"
     if plan.duplicate_urls:
@@ -37,6 +41,16 @@ def _facts(plan: Plan, info: DatasetInfo) -> dict[str, str]:
     facts["Partitions"] = f"{len(sizes):,} of {size}, {order}"
     facts["Hosts"] = f"{plan.hosts:,}" + (", the largest:" if plan.hosts > _HOSTS_SHOWN else "")
     return facts
+
+
+def _lookalikes(classes: list[str]) -> str:
+    """A warning of labels that may be one class, typed in two ways."""
+    seen: dict[str, str] = {}
+    for name in classes:
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+        if (first := seen.setdefault(plain, name)) != name:
+            return f' (some look alike and stay apart: "{first[:40]}" and "{name[:40]}")'
+    return ""
 
 
 def _count(number: int, noun: str) -> str:

@@ -14,6 +14,17 @@ class ManifestOptions:
     caption_col: str | None = option(None, "the caption column (default: caption, if any)", "NAME")
     hash_col: str | None = option(None, "a column of md5, sha1 or sha256 digests to check", "NAME")
     kind: Kind | None = option(None, "what the items are (default: inferred from the URLs)")
+    encoding: str | None = option(None, "a text file's encoding (default: by content)", "NAME")
+    delimiter: str | None = option(
+        None, "a character, tab, space, or none for a list of URLs (default: by content)", "MARK"
+    )
+    quoting: Literal["csv", "none"] | None = option(
+        None, "whether quotes enclose values or are plain text (default: by content)"
+    )
+    header_row: int | None = option(
+        None, "the line with the column names, or 0 for none (default: by content)", "N", least=0
+    )
+    sheet: str | None = option(None, "a workbook's sheet (default: the one with URLs)", "NAME")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,6 @@
 """Manifests that already have columns: parquet files, and Arrow or pandas tables."""
 
 import contextlib
-import io
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +9,8 @@ import pyarrow.parquet as pq
 
 from flowdc.errors import InputError
 from flowdc.manager.manifests.sources import Source
+
+PARQUET_MARK = b"PAR1"
 
 _BATCH_ROWS = 1 << 17
 _BATCH_BYTES = 16 << 20
@@ -20,6 +21,7 @@ _PANDAS_INDEX = "__index_level_0__"
 class ParquetPart:
     def __init__(self, source: Source) -> None:
         self.name = source.name
+        self.notes: list[str] = []
         self._source = source
         with self._open() as file:
             self.schema = pa.schema(f for f in file.schema_arrow if f.name != _PANDAS_INDEX)
@@ -32,10 +34,10 @@ class ParquetPart:
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
-        with self._source.open() as file:
+        with self._source.open_stored() as file:
             # Parquet is read from its end, so one inside a gzip file has to be unpacked whole.
-            seekable = isinstance(file, io.BufferedReader) and file.seekable()
-            content = file if seekable else pa.BufferReader(file.read())
+            plain = file.read(len(PARQUET_MARK)) == PARQUET_MARK
+            content = file if plain else pa.BufferReader(self._source.read_whole())
             yield pq.ParquetFile(content, buffer_size=_READ_BYTES, pre_buffer=False)
 
 
@@ -43,6 +45,7 @@ class TablePart:
     name = "the table"
 
     def __init__(self, source: Any) -> None:
+        self.notes: list[str] = []
         self._table = _as_table(source)
         self.schema = self._table.schema
 

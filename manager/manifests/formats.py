@@ -1,30 +1,49 @@
-"""Telling a file's format by its content."""
+"""Telling a file's format by its content. Each reader is imported when a file needs it."""
 
-from collections.abc import Iterator
+import contextlib
 
-import pyarrow as pa
-
-from flowdc.manager.manifests.columnar import ParquetPart
+from flowdc.errors import InputError
+from flowdc.manager.manifests.columnar import PARQUET_MARK, ParquetPart
 from flowdc.manager.manifests.part import Part
 from flowdc.manager.manifests.sources import Source
 from flowdc.settings.manifest import ManifestOptions
 
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_TAR_MARK = slice(257, 262)
 
-def open_part(source: Source, options: ManifestOptions) -> Part:
+
+def open_part(source: Source, options: ManifestOptions) -> Part | None:
+    """None if the file is empty."""
     with source.open() as file:
-        start = file.read(8)
-    return ParquetPart(source) if start.startswith(b"PAR1") else _UrlList(source)
+        start = file.read(512)
+    if start.startswith(PARQUET_MARK):
+        return ParquetPart(source)
+    if start.startswith(_WORKBOOKS):
+        from flowdc.manager.manifests.spreadsheet import SpreadsheetPart
+
+        return SpreadsheetPart(source, options)
+    if start[_TAR_MARK] == b"ustar" and b"\0" in start:
+        raise InputError(f"{source.name} is a tar archive. Unpack it, and give the manifest in it.")
+    return _open_text(source, options)
 
 
-class _UrlList:
-    schema = pa.schema({"url": pa.string()})
+def _open_text(source: Source, options: ManifestOptions) -> Part | None:
+    from flowdc.manager.manifests.delimited import DelimitedPart
+    from flowdc.manager.manifests.json_rows import JSON_START, JsonPart
+    from flowdc.manager.manifests.text import TextFile
 
-    def __init__(self, source: Source) -> None:
-        self.name = source.name
-        self._source = source
-
-    def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        with self._source.open() as file:
-            while lines := file.readlines(1 << 22):
-                urls = [url for line in lines if (url := line.decode().strip())]
-                yield pa.record_batch([urls], self.schema)
+    file = TextFile(source, options.encoding)
+    with contextlib.closing(file.pieces()) as pieces:
+        start = next((piece for piece in pieces if piece.strip()), "")
+    if not start:
+        return None
+    if start.startswith("version https://git-lfs"):
+        raise InputError(f"{file.name} is only a Git LFS pointer. Fetch it with: git lfs pull")
+    if start.lstrip()[:9].lower().startswith(("<!doctype", "<html", "<?xml")):
+        raise InputError(
+            f"{file.name} is a web page or XML, not a manifest. If you downloaded it, "
+            "fetch the raw file instead."
+        )
+    if JSON_START.match(start) and not options.delimiter:
+        return JsonPart(file, start)
+    return DelimitedPart(file, options)

@@ -1,7 +1,6 @@
 """A manifest of one or many files, read as one stream of rows under the ledger's column names."""
 
 import contextlib
-import dataclasses
 import lzma
 import os
 import zlib
@@ -16,15 +15,17 @@ from flowdc.errors import InputError, StorageError
 from flowdc.format.info import Columns
 from flowdc.format.ledger import ledger_names
 from flowdc.manager.manifests.columnar import TablePart
+from flowdc.manager.manifests.content import infer_kind, urls_among
 from flowdc.manager.manifests.fingerprint import file_digest, values_digest
 from flowdc.manager.manifests.formats import open_part
 from flowdc.manager.manifests.part import Part
-from flowdc.manager.manifests.roles import find_columns, infer_kind, url_counts
+from flowdc.manager.manifests.roles import find_columns
 from flowdc.manager.manifests.schemas import common_schema, conform
 from flowdc.manager.manifests.sources import Source, find_sources
 from flowdc.settings.manifest import ManifestOptions
 
 _SAMPLE_ROWS = 2_000
+_FORM_OPTIONS = ("encoding", "delimiter", "quoting", "header_row", "sheet")
 
 
 def open_manifest(source: str | os.PathLike[str] | Any, options: ManifestOptions) -> "Manifest":
@@ -38,7 +39,8 @@ def open_manifest(source: str | os.PathLike[str] | Any, options: ManifestOptions
     parts = []
     for file in sources:
         with _reading(file.name):
-            parts.append(open_part(file, options))
+            if part := open_part(file, options):
+                parts.append(part)
     return Manifest(name, parts, sources, options)
 
 
@@ -52,8 +54,10 @@ class Manifest:
         self._parts = parts
         self._sources = sources
         schema = common_schema(parts)
-        sample = self._sample(schema)
-        own = find_columns(self.name, sample, options)
+        with _reading(self.name):
+            sample = self._sample(schema)
+            own = find_columns(self.name, sample, options)
+            self.kind = options.kind or infer_kind(urls_among(sample[own.url]))
         for part in parts:
             if part.schema.names and own.url not in part.schema.names:
                 raise InputError(
@@ -67,9 +71,15 @@ class Manifest:
             for field in schema
         }
         self.schema = pa.schema({name: field.type for name, field in self._fields.items()})
-        self.columns = Columns(*(names.get(column) for column in dataclasses.astuple(own)))  # type: ignore[arg-type]
-        with _reading(self.name):
-            self.kind = options.kind or infer_kind(sample[own.url].cast(pa.string()))
+        roles = {role: names[column] for role, column in vars(own).items() if column is not None}
+        self.columns = Columns(**roles)
+        self._form = [getattr(options, name) for name in _FORM_OPTIONS]
+
+    @property
+    def notes(self) -> list[str]:
+        """How the files were understood. It is complete once they have been read."""
+        notes = dict.fromkeys(note for part in self._parts for note in part.notes)
+        return [f"{len(self._sources):,} files"] * (len(self._sources) > 1) + list(notes)
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         """The rows in order, in batches that are never empty."""
@@ -81,7 +91,7 @@ class Manifest:
         """Covers the content and how it is read, but neither file names nor times."""
         with _reading(self.name):
             content = list(map(file_digest, self._sources)) or [values_digest(self.batches())]
-        reading = [self.schema.names, dataclasses.astuple(self.columns), self.kind]
+        reading = [self.schema.names, self.columns, self.kind, self._form]
         return xxhash.xxh3_128_hexdigest(orjson.dumps([content, reading]))
 
     def _read(self, fields: list[pa.Field]) -> Iterator[pa.RecordBatch]:
@@ -93,17 +103,16 @@ class Manifest:
                     yield pa.record_batch([conform(batch, field) for field in fields], schema)
 
     def _sample(self, schema: pa.Schema) -> pa.Table:
-        """Rows spread over the first batch that has a URL, or over the first if none has."""
-        first = None
+        """Rows spread over the first batch that has a URL, or else the last batch."""
+        sample = None
         for batch in self._read(list(schema)):
-            step = -(-len(batch) // _SAMPLE_ROWS)
-            for rows in (batch[::step], batch):
-                if url_counts(sample := pa.table(rows)):
+            for rows in (batch[:: -(-len(batch) // _SAMPLE_ROWS)], batch):
+                sample = pa.table(rows)
+                if any(len(urls_among(column)) for column in sample.columns):
                     return sample
-            first = first or sample
-        if first is None:
+        if sample is None:
             raise InputError(f"{self.name} has no rows. Give a manifest with at least one URL.")
-        return first
+        return sample
 
 
 @contextlib.contextmanager

@@ -15,5 +15,9 @@ class Part(Protocol):
     @property
     def schema(self) -> pa.Schema: ...
 
+    @property
+    def notes(self) -> list[str]:
+        """What was guessed about the file's form, so that the user can see a wrong guess."""
+
     def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         """The rows in order, with at least those `columns`."""

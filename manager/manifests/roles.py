@@ -1,31 +1,16 @@
-"""Which columns hold the URLs, labels, captions and digests, and what kind of items they are."""
+"""Which columns hold the URLs, labels, captions and digests."""
 
 import difflib
 import re
 import shlex
-from collections import Counter
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from flowdc.errors import InputError
 from flowdc.format.info import Columns
-from flowdc.format.names import Kind
+from flowdc.manager.manifests.content import count_kinds, no_urls, urls_among
 from flowdc.settings.manifest import ManifestOptions
 
-URL_START = re.compile(r"^\s*[Hh][Tt][Tt][Pp][Ss]?://")
-
-_SUFFIX = r"//[^/?#]*/[^?#]*\.(?P<suffix>[A-Za-z0-9]{1,7})\s*(?:[?#]|$)"
-_SUFFIXES: dict[Kind, str] = {
-    "image": "jpg jpeg jpe jfif png gif webp bmp tif tiff avif heic heif jxl jp2 svg ico",
-    "text": "txt text md rst csv tsv json jsonl xml tex srt vtt",
-    "audio": "wav mp3 flac ogg oga opus m4a aac aif aiff wma",
-    "video": "mp4 m4v mov mkv webm avi mpg mpeg wmv flv ogv",
-    "any": "pdf zip gz tgz bz2 xz zst tar 7z bin dat npy npz h5 hdf5 nc parquet pt safetensors "
-    "doc docx ppt pptx xls xlsx epub dcm nii fits glb obj ply stl html htm",
-}
-_KIND_OF_SUFFIX = {suffix: kind for kind, words in _SUFFIXES.items() for suffix in words.split()}
-_CLEAR_MAJORITY = 0.9
 _NAMES_SHOWN = 20
 
 
@@ -54,34 +39,14 @@ def find_columns(name: str, sample: pa.Table, options: ManifestOptions) -> Colum
     )
 
 
-def infer_kind(urls: pa.ChunkedArray) -> Kind:
-    """A URL without a telling suffix counts as an image only if such URLs are the most."""
-    urls = urls.filter(_are_urls(urls))
-    votes = _suffix_votes(urls)
-    if votes.total() * 2 < len(urls):
-        votes["image"] += len(urls) - votes.total()
-    for kind, count in votes.items():
-        if count >= _CLEAR_MAJORITY * votes.total():
-            return kind
-    return "any" if votes else "image"
-
-
-def url_counts(sample: pa.Table) -> dict[str, int]:
-    """How many URLs each column has, for those that have any."""
-    counts = {name: pc.sum(_are_urls(sample[name])).as_py() for name in sample.column_names}
-    return {name: count for name, count in counts.items() if count}
-
-
 def _find_url_column(name: str, sample: pa.Table, asked: str | None) -> str:
-    counts = url_counts(sample)
-    if asked and (column := _match(asked, sample.column_names)) in counts:
+    urls = {column: urls_among(sample[column]) for column in sample.column_names}
+    column = _match(asked, sample.column_names) if asked else None
+    if column is not None and len(urls[column]):
         return column
-    if not counts:
-        raise InputError(
-            f"{name} has no http:// or https:// URL. "
-            f"Its columns are {_listed(sample.column_names)}. Write the URLs in full."
-        )
-    likely = _likely_url_columns(sample, counts)
+    if not any(map(len, urls.values())):
+        raise no_urls(name)
+    likely = _likely_url_columns(urls)
     choice = f"--url-col {shlex.quote(likely[0])}"
     if asked:
         fault = f'no URLs in column "{column}"' if column else f'no column "{asked}"'
@@ -93,29 +58,20 @@ def _find_url_column(name: str, sample: pa.Table, asked: str | None) -> str:
     return likely[0]
 
 
-def _likely_url_columns(sample: pa.Table, counts: dict[str, int]) -> list[str]:
+def _likely_url_columns(urls: dict[str, pa.ChunkedArray]) -> list[str]:
     """Beside a column of media files, one of pages or licences is not what the user is after."""
-    media = {
-        name: _suffix_votes(sample[name].cast(pa.string()), but="any").total() for name in counts
-    }
-    names = [name for name in counts if 10 * counts[name] >= max(counts.values())]
-    names = [name for name in names if 2 * media[name] > counts[name]] or names
-    return [called_url] if (called_url := _match("url", names)) else names
 
+    def has_media(name: str) -> bool:
+        kinds = count_kinds(urls[name])
+        return 2 * (kinds.total() - kinds["any"]) > len(urls[name])
 
-def _are_urls(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    if values.type not in (pa.string(), pa.binary()):
-        return pa.chunked_array([], pa.bool_())
-    return pc.match_substring_regex(values, URL_START.pattern)
-
-
-def _suffix_votes(urls: pa.ChunkedArray, but: Kind | None = None) -> Counter[Kind]:
-    suffixes = pc.ascii_lower(pc.struct_field(pc.extract_regex(urls, _SUFFIX), 0))
-    votes: Counter[Kind] = Counter()
-    for entry in pc.value_counts(suffixes).to_pylist():
-        if (kind := _KIND_OF_SUFFIX.get(entry["values"])) and kind != but:
-            votes[kind] += entry["counts"]
-    return votes
+    most = max(map(len, urls.values()))
+    called_url = _match("url", [name for name in urls if len(urls[name])])
+    names = [name for name in urls if 10 * len(urls[name]) >= most or name == called_url]
+    media = list(filter(has_media, names))
+    if called_url is None:
+        return media or names
+    return [called_url] if called_url in media or not media else [*media, called_url]
 
 
 def _match(wanted: str, names: list[str]) -> str | None:

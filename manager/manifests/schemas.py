@@ -1,5 +1,6 @@
 """One schema for all of a manifest's files, of types that can be sorted and stored."""
 
+import uuid
 from collections import Counter
 from collections.abc import Sequence
 
@@ -17,7 +18,7 @@ def common_schema(parts: Sequence[Part]) -> pa.Schema:
             if count > 1:
                 raise InputError(f'{part.name} has {count} columns called "{name}". Rename one.')
         for field in part.schema:
-            new = plain_type(field.type)
+            new = pa.string() if _is_uuid(field.type) else plain_type(field.type)
             known = types.setdefault(field.name, new)
             if (wider := wider_type(known, new)) is None:
                 raise InputError(
@@ -63,6 +64,14 @@ def conform(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
     values = batch[field.name]
     if values.type == field.type:
         return values
+    if _is_uuid(values.type):
+        return pa.array(
+            [raw and str(uuid.UUID(bytes=raw)) for raw in values.storage.to_pylist()], pa.string()
+        )
     if pa.types.is_dictionary(values.type):
         values = values.dictionary.cast(field.type).take(values.indices)
     return values.cast(field.type)
+
+
+def _is_uuid(kind: pa.DataType) -> bool:
+    return getattr(kind, "extension_name", None) == "arrow.uuid"

@@ -20,6 +20,9 @@ from flowdc.errors import InputError
 from flowdc.format.names import INFO_FILE
 from flowdc.s3 import is_s3, s3_client, s3_errors, split_s3
 from flowdc.store import S3Store
+from flowdc.text import format_bytes
+
+MAX_WHOLE_BYTES = 1_000_000_000  # of a file that cannot be streamed
 
 # What is taken from a folder. A file that is named outright may be called anything.
 _MANIFEST_NAME = re.compile(
@@ -28,7 +31,7 @@ _MANIFEST_NAME = re.compile(
 )
 _HIDDEN = (".", "_", "~$")  # also Spark's markers and Excel's lock files
 _WILDCARD = re.compile(r"[*?\[]")
-_S3_READ_BYTES = 1 << 20
+_READ_BYTES = 1 << 20
 
 _DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], Any]] = {
     rb"\x1f\x8b": gzip.open,
@@ -46,7 +49,7 @@ class Source:
     def open_stored(self) -> BinaryIO:
         """The bytes as they are stored. It can seek."""
         if is_s3(self.name):
-            return io.BufferedReader(_S3File(self), _S3_READ_BYTES)
+            return io.BufferedReader(_S3File(self), _READ_BYTES)
         return open(self.name, "rb")
 
     @contextlib.contextmanager
@@ -55,12 +58,24 @@ class Source:
         with self.open_stored() as file:
             start = file.read(16)
             file.seek(0)
-            for signature, decompress in _DECOMPRESSORS.items():
-                if re.match(signature, start):
-                    with decompress(file) as content:
-                        yield content
-                    return
-            yield file
+            found = [opener for mark, opener in _DECOMPRESSORS.items() if re.match(mark, start)]
+            with found[0](file) if found else file as content:
+                yield content
+
+    def read_whole(self) -> bytes:
+        content = io.BytesIO()
+        with self.open() as file:
+            while content.write(file.read(_READ_BYTES)):
+                if content.tell() > MAX_WHOLE_BYTES:
+                    raise too_large(self.name)
+        return content.getvalue()
+
+
+def too_large(name: str) -> InputError:
+    return InputError(
+        f"{name} has to be read whole, and unpacks to more than {format_bytes(MAX_WHOLE_BYTES)}. "
+        "Save it as plain parquet, CSV or JSON Lines, which may have any size."
+    )
 
 
 def find_sources(location: str) -> list[Source]:

@@ -13,22 +13,35 @@ from flowdc.format.names import UNLABELLED_FOLDER
 
 _MAX_FOLDER_BYTES = 64  # with the key and a suffix, it fits a plain tar header's 100 bytes
 _TAG_LENGTH = 12
+_PADDING = "\0\ufeff\u200b"  # invisible, but not white space
 _INTEGER = re.compile(r"[+-]?[0-9]{1,100}")
 _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|com[0-9]|lpt[0-9]", re.IGNORECASE)
 
 
-def class_names(labels: pa.Array) -> pa.Array:
-    """The labels as text without surrounding spaces; null where there is none."""
+class Classes:
+    """One sorted list of class names for the whole manifest."""
+
+    def __init__(self, labels: Collection[str]) -> None:
+        """`labels` are the distinct values of `label_texts`."""
+        spelt = {
+            label: unicodedata.normalize("NFC", label.strip(_PADDING).strip()) for label in labels
+        }
+        self.names = sorted(set(filter(None, spelt.values())))
+        if all(map(_INTEGER.fullmatch, self.names)):
+            self.names.sort(key=int)
+        numbers = {name: number for number, name in enumerate(self.names)}
+        self._labels = pa.array(list(spelt), pa.string())
+        self._numbers = pa.array(list(map(numbers.get, spelt.values())), pa.int32())
+
+    def numbers_of(self, labels: pa.Array) -> pa.Array:
+        """Null where there is no label."""
+        return self._numbers.take(pc.index_in(label_texts(labels), self._labels))
+
+
+def label_texts(labels: pa.Array) -> pa.Array:
     if pa.types.is_floating(labels.type):  # pandas' form of integers with gaps
         labels = pc.if_else(pc.is_nan(labels), None, labels)
-    names = pc.utf8_trim_whitespace(labels.cast(pa.string()))
-    return pc.if_else(pc.equal(names, ""), None, names)
-
-
-def sort_classes(names: Collection[str]) -> list[str]:
-    if all(map(_INTEGER.fullmatch, names)):
-        return sorted(names, key=lambda name: (int(name), name))
-    return sorted(names)
+    return labels.cast(pa.string())
 
 
 def folder_names(classes: list[str]) -> list[str]:
@@ -43,7 +56,6 @@ def folder_names(classes: list[str]) -> list[str]:
 
 def _safe(name: str) -> str:
     """Dots go too: readers of tars take a member's first dot for the end of its key."""
-    name = unicodedata.normalize("NFC", name)
     kept = (c if c == "-" or unicodedata.category(c)[0] in "LMN" else "_" for c in name)
     return re.sub(r"^-|_+", "_", "".join(kept))
 

@@ -6,7 +6,6 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 from numpy.typing import NDArray
@@ -16,7 +15,7 @@ from flowdc.files import sync
 from flowdc.format.ledger import DUPLICATE_HINT, FOLDER_HINT, LABEL_HINT, NO_CLASS
 from flowdc.format.names import UNLABELLED_FOLDER
 from flowdc.manager.manifests import Manifest
-from flowdc.manager.planning.classes import class_names, folder_names
+from flowdc.manager.planning.classes import folder_names
 from flowdc.manager.planning.grouping import Grouping, HostGrouping, StandardGrouping
 from flowdc.manager.planning.hosts import NO_HOST
 from flowdc.manager.planning.plan import Partition, Plan, clear_plan, partition_path, save_plan
@@ -55,12 +54,13 @@ def make_plan(manifest: Manifest, options: PlanOptions, folder: Path) -> Plan:
         rows=survey.rows,
         grouping=grouping_name,
         partitions=partitions,
-        classes=survey.classes,
+        classes=survey.classes.names,
         digest=digest,
         hosts=survey.hosts,
         largest_hosts=survey.largest_hosts(_LARGEST_HOSTS),
         invalid_urls=int(survey.host_rows[NO_HOST]),
         duplicate_urls=survey.duplicates.count,
+        notes=manifest.notes,
     )
     save_plan(plan, folder)
     return plan
@@ -71,7 +71,6 @@ def _deal(
 ) -> str:
     """Give the sorter every row, with its numbers. Returns the digest of the assignment."""
     digest = xxhash.xxh3_128()
-    classes = pa.array(survey.classes, pa.string())
     row_hosts.seek(0)
     done = 0
     for batch in manifest.batches():
@@ -83,7 +82,7 @@ def _deal(
         partitions = grouping.assign(rows, hosts)
         digest.update(partitions.astype("<i8").tobytes())
         if label := manifest.columns.label:
-            class_ids = pc.index_in(class_names(batch[label]), classes)
+            class_ids = survey.classes.numbers_of(batch[label])
         else:
             class_ids = pa.nulls(len(batch), pa.int32())
         for name, values in {"row": rows, "host": hosts, "class_id": class_ids}.items():
@@ -101,10 +100,10 @@ class _PartitionWriter:
         self._manifest = manifest
         self._dedupe = options.dedupe
         self._survey = survey
-        self._classes = pa.array(survey.classes, pa.string())
+        self._classes = pa.array(survey.classes.names, pa.string())
         self._folders = None
         if options.layout == "imagefolder":
-            self._folders = pa.array(folder_names(survey.classes), pa.string())
+            self._folders = pa.array(folder_names(survey.classes.names), pa.string())
 
     def write(self, rows: pa.Table, path: Path) -> Partition:
         columns = {

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from flowdc.errors import InputError
 from flowdc.manager.manifests import Manifest
-from flowdc.manager.planning.classes import class_names, sort_classes
+from flowdc.manager.planning.classes import Classes, label_texts
 from flowdc.manager.planning.duplicates import Duplicates, RowSet
 from flowdc.manager.planning.hosts import NO_HOST, HostNumbers
 
@@ -24,7 +24,7 @@ class Survey:
     rows: int
     host_names: pa.Array  # by host number
     host_rows: NDArray[np.int64]  # by host number
-    classes: list[str]
+    classes: Classes
     duplicates: RowSet
 
     @property
@@ -56,11 +56,11 @@ def take_survey(manifest: Manifest, row_hosts: IO[bytes], folder: Path) -> Surve
             valid = hosts != NO_HOST
             duplicates.add(batch[columns.url].filter(valid), rows + np.flatnonzero(valid))
             if columns.label:
-                labels.update(class_names(batch[columns.label].unique()).drop_null().to_pylist())
+                labels.update(label_texts(batch[columns.label].unique()).drop_null().to_pylist())
             if columns.hash:
                 _check_digests(manifest, batch[columns.hash], rows)
             rows += len(batch)
-        return Survey(rows, numbers.names(), host_rows, sort_classes(labels), duplicates.find(rows))
+        return Survey(rows, numbers.names(), host_rows, Classes(labels), duplicates.find(rows))
 
 
 def _check_digests(manifest: Manifest, digests: pa.Array, first_row: int) -> None:

@@ -1,0 +1,135 @@
+"""CSV, TSV and plain lists of URLs. Every value stays text, so an id such as 007 stays as typed."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from flowdc.errors import InputError
+from flowdc.manager.manifests.content import is_url
+from flowdc.manager.manifests.delimiters import (
+    DELIMITER_NAMES,
+    best_reading,
+    find_delimiter,
+    named_delimiter,
+)
+from flowdc.manager.manifests.grid import Row, find_grid
+from flowdc.manager.manifests.splitting import (
+    NO_DELIMITER,
+    Split,
+    split_plainly,
+    split_quickly,
+    split_quoted,
+)
+from flowdc.manager.manifests.text import MAX_ROW_LENGTH, TextFile, too_long
+from flowdc.settings.manifest import ManifestOptions
+
+_SAMPLE = re.compile(r"(?i:https?)://.*\n(?:.*\n){0,300}")  # the sample ends with this
+_COMMENT = re.compile(r"^#(?: .*|https?://.*)?$", re.MULTILINE)
+
+
+class DelimitedPart:
+    """The first block in which a quote starts a cell settles whether quotes are plain text."""
+
+    def __init__(self, file: TextFile, options: ManifestOptions) -> None:
+        self.name = file.name
+        self._file = file
+        self._quoting_given = options.quoting is not None
+        self._quoted = options.quoting == "csv" if options.quoting else None
+        with contextlib.closing(file.blocks()) as blocks:
+            start = "".join(itertools.islice(blocks, 2))
+        sample = start[: match.end()] if (match := _SAMPLE.search(start)) else ""
+        if options.delimiter:
+            self._delimiter = named_delimiter(options.delimiter)
+        else:
+            self._delimiter = find_delimiter(self.name, _COMMENT.sub("", sample))
+        rows = best_reading(self._without_comments(sample), self._delimiter)
+        self._grid = find_grid(self.name, rows, options.header_row, whole=sample == start)
+        self.schema = self._grid.schema
+        header = self._grid.header
+        self._lines_above = header.line + "".join(header.cells).count("\n") if header else 0
+
+    @property
+    def notes(self) -> list[str]:
+        name = DELIMITER_NAMES.get(self._delimiter, self._delimiter)
+        notes = ["a list of URLs" if self._delimiter == NO_DELIMITER else f"{name}-separated text"]
+        if self._file.encoding not in (None, "utf-8"):
+            notes.append(str(self._file.encoding))
+        return notes + self._grid.notes + ["quotes kept as text"] * (self._quoted is False)
+
+    def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        rest, line = "", 1
+        for block, following in itertools.pairwise(itertools.chain(self._file.blocks(), [""])):
+            if line <= self._lines_above:
+                *above, block = block.split("\n", self._lines_above + 1 - line)
+                line += len(above)
+            text = rest + self._without_comments(block)
+            arrays, rest = self._columns(text, line, last=not following)
+            line += text.count("\n") - rest.count("\n")
+            if len(rest) > MAX_ROW_LENGTH:
+                raise too_long(self.name, line)
+            yield self._grid.batch(arrays)
+
+    def _columns(self, text: str, line: int, *, last: bool) -> tuple[list[pa.Array], str]:
+        """The columns of the whole rows in `text`, and the start of a row that goes on."""
+        if self._quoted is None and '"' in text and self._quoted_cell().search(text):
+            self._quoted = self._is_quoted(text, last=last)
+        quoted = bool(self._quoted)
+        if arrays := split_quickly(text, self._delimiter, self._grid.width, quoted=quoted):
+            return arrays, ""
+        split = (split_quoted if quoted else split_plainly)(text, self._delimiter, line)
+        if (stray := self._stray_quote(text, line, split, last=last)) is not None:
+            raise InputError(
+                f"{self.name}, line {stray:,}: a quote opens a value and does not end with it. "
+                'Correct the line (write a quote inside quotes as ""), or pass --quoting none if '
+                "the file's quotes are plain text."
+            )
+        if wide := next(filter(self._is_too_wide, split.rows), None):
+            raise InputError(
+                f"{self.name}, line {wide.line:,} has {len(wide.cells):,} values, and the table "
+                f"has {self._grid.width:,} columns. Put quotes around a value that holds the "
+                "delimiter, or set the layout with --delimiter, --quoting or --header-row."
+            )
+        return self._grid.columns_of([row.cells for row in split.rows]), split.rest
+
+    def _is_quoted(self, text: str, *, last: bool) -> bool:
+        plain = split_plainly(text, self._delimiter).rows
+        cells = [cell.strip() for row in plain for cell in row.cells if '"' in cell]
+        if any(map(self._is_too_wide, plain)) or any(is_url(c[1:]) for c in cells if c[0] == '"'):
+            return True
+        split = split_quoted(text, self._delimiter)
+        if self._stray_quote(text, 1, split, last=last) is not None:
+            return False
+        if self._delimiter != "\t" or len(split.rows) != len(plain):
+            return True
+        # Both readings fit. A program that quotes does so where it must, and only there.
+        return all(cell[0] == '"' and re.search('[",\t]', cell[1:-1]) for cell in cells)
+
+    def _stray_quote(self, text: str, first_line: int, split: Split, *, last: bool) -> int | None:
+        """The line of a quote that is malformed, or that would merge rows with URLs into one."""
+        lines = text.split("\n")[:-1]
+        starts = [row.line - first_line for row in split.rows]
+        starts.append(len(lines) - split.rest.count("\n"))
+        for start, end in itertools.pairwise([*starts, len(lines)]):
+            merges = end > start + 1 and sum(map(self._is_whole_row, lines[start:end])) > 1
+            if merges and not self._quoting_given:
+                return first_line + start
+        return first_line + starts[-1] if split.malformed or (split.rest and last) else None
+
+    def _is_whole_row(self, line: str) -> bool:
+        cells = line.split(self._delimiter)
+        return len(cells) == self._grid.width and is_url(cells[self._grid.url_index])
+
+    def _is_too_wide(self, row: Row) -> bool:
+        return len(row.cells) > self._grid.width and any(
+            map(str.strip, row.cells[self._grid.width :])
+        )
+
+    def _quoted_cell(self) -> re.Pattern[str]:
+        return re.compile(rf'(?:^|{re.escape(self._delimiter)}) *"', re.MULTILINE)
+
+    def _without_comments(self, text: str) -> str:
+        """Only a list has comments: in a table, such a line may start with a caption."""
+        return _COMMENT.sub("", text) if self._delimiter == NO_DELIMITER and "#" in text else text

@@ -1,0 +1,106 @@
+"""Finding a text file's delimiter. URLs make it hard: they may hold commas and semicolons."""
+
+import re
+from collections import Counter
+
+from flowdc.errors import InputError
+from flowdc.manager.manifests.content import ends_in_suffix, is_url
+from flowdc.manager.manifests.grid import Row
+from flowdc.manager.manifests.splitting import NO_DELIMITER, split_plainly, split_quoted
+
+DELIMITER_NAMES = {
+    "\t": "tab",
+    ",": "comma",
+    ";": "semicolon",
+    "|": "pipe",
+    " ": "space",
+    NO_DELIMITER: "none",
+}
+
+
+def named_delimiter(option: str) -> str:
+    by_name = {name: mark for mark, name in DELIMITER_NAMES.items()} | {"\\t": "\t"}
+    mark = by_name.get(option.lower(), option)
+    if len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in '"\r\n\0':
+        raise InputError(
+            f'--delimiter cannot be "{option}". Give one punctuation mark, or one of '
+            f"{', '.join(DELIMITER_NAMES.values())}."
+        )
+    return mark
+
+
+def find_delimiter(name: str, sample: str) -> str:
+    readings = {mark: best_reading(sample, mark) for mark in "\t,;| " if mark in sample}
+    most_urls = max(
+        len(_with_urls(rows)) for rows in [best_reading(sample, NO_DELIMITER), *readings.values()]
+    )
+    verdicts = {
+        mark: _separates(rows, mark)
+        for mark, rows in readings.items()
+        if 2 * len(_with_urls(rows)) > most_urls
+    }
+    if likely := [mark for mark, verdict in verdicts.items() if verdict]:
+        if likely[0] == "\t" and 2 * _regular_rows(readings["\t"]) > most_urls:
+            return "\t"
+        return max(likely, key=lambda mark: (mark != " ", _regular_rows(readings[mark])))
+    if unclear := [mark for mark, verdict in verdicts.items() if verdict is None]:
+        word = DELIMITER_NAMES[unclear[0]]
+        raise InputError(
+            f"{name} has no header, and a {word} in its lines may end the URL or belong to it. "
+            f"Pass --delimiter {word} if they are columns, or --delimiter none if they are URLs."
+        )
+    return NO_DELIMITER
+
+
+def best_reading(sample: str, delimiter: str) -> list[Row]:
+    """The sample's rows, with quotes as quotes unless it is more regular without."""
+    quoted = split_quoted(sample, delimiter)
+    after = sample.count("\n") - quoted.rest.count("\n") + 1
+    rest = split_plainly(quoted.rest, delimiter, after).rows if quoted.malformed else []
+    readings = quoted.rows + rest, split_plainly(sample, delimiter).rows
+    return max(readings, key=lambda rows: (len(_with_urls(rows)), _regular_rows(rows)))
+
+
+def _separates(rows: list[Row], mark: str) -> bool | None:
+    """Whether `mark` stands between columns, and not inside URLs. None if there is no telling."""
+    urls = _with_urls(rows)
+    cut = [row.cells for row in urls if len(row.cells) > 1]
+    if not cut:
+        return False
+    if mark == " " and len({len(row.cells) for row in urls}) > 1:
+        return False
+    headers = [row.cells for row in rows if row.line < urls[0].line and len(row.cells) > 1]
+    widths = set(map(len, cut))
+    if mark != " " and any(
+        len(cells) in widths or "url" in map(str.lower, cells) for cells in headers
+    ):
+        return True
+    if mark == "\t":
+        return any("".join(cells[1:]).strip() or not is_url(cells[0]) for cells in cut)
+    votes = Counter(_ends_url(cells, mark) for cells in cut)
+    if 2 * len(cut) <= len(urls) or (votes[False] > votes[True]):
+        return False
+    if votes[True]:
+        return True
+    return None if len(cut) == len(urls) and mark != " " else False
+
+
+def _ends_url(cells: list[str], mark: str) -> bool | None:
+    """Whether this row's first `mark` is outside its URL."""
+    if not is_url(cells[0]):
+        return True
+    if ends_in_suffix(cells[0]):
+        return not re.match(r"\w+=", cells[1])  # as in photo.jpg;jsessionid=1
+    rest = mark.join(cells[1:])
+    if mark != " " and (" " in rest or is_url(cells[1])):
+        return True
+    return False if ends_in_suffix(rest) or re.search("[/=&?]", rest) else None
+
+
+def _with_urls(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if any(map(is_url, row.cells))]
+
+
+def _regular_rows(rows: list[Row]) -> int:
+    """How many rows have the commonest width above one."""
+    return max(Counter(len(row.cells) for row in rows if len(row.cells) > 1).values(), default=0)

@@ -1,0 +1,176 @@
+"""From rows of text cells, in a delimited file or a sheet, to named columns."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flowdc.errors import InputError
+from flowdc.manager.manifests.content import is_url, no_urls
+
+MAX_COLUMNS = 10_000
+
+_MAX_TITLE_ROWS = 50
+_URL_WORD = re.compile(r"ur[li]s?(?![a-z])|link|href|src", re.IGNORECASE)
+_ITEM_WORD = re.compile(r"image|img|photo|pic|file|media|video|audio|identifier", re.IGNORECASE)
+_FAILED_URL = re.compile(
+    r"://|^www\.|^data:|^/|\w\.\w+/|\.(jpe?g|png|gif|webp)$|^#?(unknown|n/?a|nan|null|none|-)$",
+    re.IGNORECASE,
+)
+
+
+class Row(NamedTuple):
+    line: int  # where it starts, from 1
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Grid:
+    header: Row | None
+    names: list[str | None]  # by position; None for a column with neither a name nor values
+    url_index: int
+
+    @property
+    def width(self) -> int:
+        return len(self.names)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema({name: pa.string() for name in self.names if name})
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.header:
+            return ["no header"] if self.width > 1 else []
+        return [f"header on line {self.header.line:,}"] if self.header.line > 1 else []
+
+    def columns_of(self, rows: Sequence[Sequence[str]]) -> list[pa.Array]:
+        """Short rows are filled up. The caller has made sure that long ones lose nothing."""
+        return [
+            pa.array([cells[index] if index < len(cells) else "" for cells in rows], pa.string())
+            for index in range(self.width)
+        ]
+
+    def batch(self, columns: Sequence[pa.Array]) -> pa.RecordBatch:
+        """Cells are trimmed and empty ones null. Empty rows and repeats of the header go."""
+        columns = [pc.utf8_trim_whitespace(column) for column in columns]
+        kept = pa.repeat(False, len(columns[0]))
+        arrays = {}
+        for name, column in zip(self.names, columns, strict=True):
+            filled = pc.not_equal(column, "")
+            kept = pc.or_(kept, filled)
+            if name:
+                arrays[name] = (
+                    column if filled.false_count == 0 else pc.if_else(filled, column, None)
+                )
+        if self.header and (title := _cell(self.header, self.url_index)):
+            kept = pc.and_(kept, pc.not_equal(columns[self.url_index], title))
+        batch = pa.record_batch(arrays)
+        return batch.filter(kept) if kept.false_count else batch
+
+
+def find_grid(name: str, rows: list[Row], header_row: int | None, *, whole: bool) -> Grid:
+    """Lay out a file by its first `rows`, which are all of them if `whole`."""
+    rows = [row for row in rows if any(map(str.strip, row.cells))]
+    places = Counter(i for row in rows for i, cell in enumerate(row.cells) if is_url(cell))
+    if not places:
+        raise no_urls(name)
+    url_index = places.most_common(1)[0][0]
+    if header_row is None:
+        header = _find_header(name, rows, url_index)
+    elif not (header := next((row for row in rows if row.line == header_row), None)) and header_row:
+        raise InputError(
+            f"{name} has no names on line {header_row:,}. Give --header-row the header's line, "
+            "counted from 1, or 0 if there is none."
+        )
+    body = [row for row in rows if not header or row.line > header.line]
+    if header:
+        titles = [" ".join(cell.split()) for cell in header.cells]
+        titles += [""] * (url_index + 1 - len(titles))
+    else:
+        widths = Counter(len(row.cells) for row in body if is_url(_cell(row, url_index)))
+        titles = [""] * max(
+            width for width, count in widths.items() if 4 * count >= max(widths.values())
+        )
+    if len(titles) > MAX_COLUMNS:
+        raise InputError(f"{name} has more than {MAX_COLUMNS:,} columns. Keep those you need.")
+    unused = {
+        index
+        for index, title in enumerate(titles)
+        if whole and not title and not any(_cell(row, index) for row in body)
+    }
+    if not header:
+        _name_by_content(titles, body, set(places), unused)
+    return Grid(header, _distinct_names(titles, unused), url_index)
+
+
+def _find_header(name: str, rows: list[Row], url_index: int) -> Row | None:
+    """Above the first URL there may be titles, the header, and rows whose URL is unusable."""
+    first_url = next(row.line for row in rows if is_url(_cell(row, url_index)))
+    gaps = {row.line for above, row in itertools.pairwise(rows) if row.line > above.line + 1}
+    candidates = [
+        row
+        for row in rows[:_MAX_TITLE_ROWS]
+        if (title := _cell(row, url_index))
+        and not _FAILED_URL.search(title)
+        # Export details may cite a URL; the header then follows an empty line.
+        and (row.line < first_url or (row.line in gaps and _is_only_url_word(title)))
+    ]
+    if not candidates:
+        return None
+
+    def likeness(row: Row) -> tuple[int, int, bool]:
+        title = _cell(row, url_index)
+        wording = 2 if _URL_WORD.search(title) else 1 if _ITEM_WORD.search(title) else 0
+        words = sum(any(map(str.isalpha, cell)) for cell in row.cells)
+        nearly_full = 2 * words >= max(len(other.cells) for other in candidates)
+        return wording + 3 * nearly_full, words, row.line in gaps
+
+    best = max(map(likeness, candidates))
+    likeliest = [row for row in candidates if likeness(row) == best]
+    if len(likeliest) > 1 and best[0] % 3 == 0:
+        raise InputError(
+            f"{name}: line {likeliest[0].line} or line {likeliest[1].line} could be the header. "
+            "Give its number with --header-row, or 0 if there is none."
+        )
+    return likeliest[0]
+
+
+def _is_only_url_word(title: str) -> bool:
+    return bool(re.fullmatch(r"((image|photo|img|file)[ _]?)?(url|link)", title, re.IGNORECASE))
+
+
+def _name_by_content(titles: list[str], body: list[Row], urls: set[int], unused: set[int]) -> None:
+    """Without a header, a lone URL column is `url`, and lone prose beside it `caption`."""
+    used = [index for index in range(len(titles)) if index not in unused]
+    counts = {i: sum(is_url(_cell(row, i)) for row in body) for i in used if i in urls}
+    full = [index for index, count in counts.items() if 10 * count >= max(counts.values())]
+    if len(full) != 1:
+        return
+    titles[full[0]] = "url"
+    if len(others := [index for index in used if index != full[0]]) == 1:
+        values = [_cell(row, others[0]) for row in body]
+        if 2 * sum(value.count(" ") >= 2 for value in values) >= len(values):
+            titles[others[0]] = "caption"
+
+
+def _distinct_names(titles: list[str], unused: set[int]) -> list[str | None]:
+    names: list[str | None] = []
+    taken = set(titles)
+    for index, title in enumerate(titles):
+        name = title
+        if not title or titles.index(title) < index:
+            name = f"{title or 'column'}_{index + 1}"
+            while name in taken:
+                name += "_"
+        names.append(None if index in unused else name)
+    return names
+
+
+def _cell(row: Row, index: int) -> str:
+    return row.cells[index].strip() if index < len(row.cells) else ""

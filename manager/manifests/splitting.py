@@ -1,0 +1,85 @@
+"""Splitting lines of delimited text into cells."""
+
+import functools
+import re
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from flowdc.manager.manifests.grid import Row
+
+NO_DELIMITER = "\x1f"  # for a plain list: a character that no URL has
+
+
+@dataclass(frozen=True)
+class Split:
+    rows: list[Row]
+    rest: str = ""  # from the start of the row at which a quote stopped the splitting
+    malformed: bool = False  # text follows that quote's end; otherwise it has no end yet
+
+
+def split_plainly(text: str, delimiter: str, first_line: int = 1) -> Split:
+    lines = text.split("\n")[:-1]
+    return Split([Row(n, line.split(delimiter)) for n, line in enumerate(lines, first_line)])
+
+
+def split_quoted(text: str, delimiter: str, first_line: int = 1) -> Split:
+    """As RFC 4180, but a quote inside an unquoted cell is text, and spaces may surround quotes.
+
+    Both Python's and Arrow's readers let a stray quote swallow the lines that follow it.
+    """
+    cell_pattern = _cell_pattern(delimiter)
+    rows = []
+    start, line = 0, first_line
+    while start < len(text):
+        end = text.index("\n", start) + 1
+        if text.find('"', start, end) < 0:
+            cells = text[start : end - 1].split(delimiter)
+        else:
+            cells, end = [], start
+            while end == start or text[end - 1] != "\n":
+                if not (cell := cell_pattern.match(text, end)):
+                    closed = re.compile(r' *"(?:[^"]++|"")*+"').match(text, end)
+                    return Split(rows, text[start:], malformed=bool(closed))
+                cells.append(cell[2] if cell[1] is None else cell[1].replace('""', '"'))
+                end = cell.end()
+        rows.append(Row(line, cells))
+        line += text.count("\n", start, end)
+        start = end
+    return Split(rows)
+
+
+def split_quickly(text: str, delimiter: str, width: int, *, quoted: bool) -> list[pa.Array] | None:
+    """The columns by Arrow's reader, if each line is a whole row that it cannot misread."""
+    if "\r" in text or text.startswith("\ufeff"):
+        return None
+    if quoted and '"' in text:
+        mark = f"\\x{ord(delimiter):02x}"
+        cell = rf'(?:"(?:[^"\n]|"")*"| *(?:[^ "{mark}\n][^{mark}\n]*)?)'
+        regular = pc.match_substring_regex(text.encode(), rf"\A(?:{cell}[{mark}\n])*\z")
+        if not regular.as_py():
+            return None
+    content = text.encode()
+    names = [str(index) for index in range(width)]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(content) + 1, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char='"' if quoted else False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:  # a row of another width
+        return None
+    return [column.combine_chunks() for column in table.columns]
+
+
+@functools.cache
+def _cell_pattern(delimiter: str) -> re.Pattern[str]:
+    mark = re.escape(delimiter)
+    spaces = "" if delimiter == " " else " *"
+    quoted = rf'{spaces}"((?:[^"]++|"")*+)"{spaces}'
+    return re.compile(rf'(?:{quoted}|(?!{spaces}")([^{mark}\n]*))[{mark}\n]')
