@@ -9,5 +9,6 @@ dependencies:
   - ndcctools=7.16.4
   - minio-server
   - nginx
+  - openssh
   - openssl
   - rclone

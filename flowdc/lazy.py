@@ -2,6 +2,8 @@
 
 import importlib
 import importlib.util
+import os
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -26,3 +28,18 @@ def require_extra(extra: str, *packages: str) -> None:
             f"This needs {' and '.join(missing)}. "
             f'In the FLOW-DC checkout, run: pip install ".[{extra}]"'
         )
+
+
+def trim_startup() -> None:
+    """For our own download processes, never a user's: skip costly set-up that they do not need."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would spin up a pool
+    if "pyarrow" not in sys.modules:
+        sys.meta_path.insert(0, _WithoutPandas())
+
+
+class _WithoutPandas:
+    """pyarrow imports pandas wherever it can, which takes longer than many a partition."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("pandas is kept out of this process", name=name)

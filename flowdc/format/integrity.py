@@ -1,6 +1,7 @@
 """Checking a tar against what its ledger says of it."""
 
 import hashlib
+import io
 import tarfile
 from collections.abc import Iterable, Mapping
 from typing import IO, Any, BinaryIO
@@ -22,11 +23,22 @@ class Damage(Exception):
         self.intact = intact
 
 
-def check_tar(file: BinaryIO, samples: Iterable[Mapping[str, Any]]) -> None:
+class _Counted(io.RawIOBase):
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.count = file, 0
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read(size)
+        self.count += len(data)
+        return data
+
+
+def check_tar(file: BinaryIO, samples: Iterable[Mapping[str, Any]], size: int | None) -> None:
     """Read `file` once. `samples` are ledger rows with `MEMBER_COLUMNS`, in the tar's order."""
     intact, place = 0, "its start"
+    counted = _Counted(file)
     try:
-        with tarfile.open(fileobj=file, mode="r|", bufsize=65_536) as tar:
+        with tarfile.open(fileobj=counted, mode="r|", bufsize=65_536) as tar:
             for sample in samples:
                 place = f"sample {sample['key']}"
                 _check_sample(tar, sample)
@@ -34,6 +46,10 @@ def check_tar(file: BinaryIO, samples: Iterable[Mapping[str, Any]]) -> None:
             place = "its end"
             if tar.next() is not None:
                 raise ValueError("it has members that the ledger does not list")
+        while counted.read(1 << 20):
+            pass
+        if size not in (None, counted.count):
+            raise ValueError(f"it has {counted.count:,} bytes, not {size:,}")
     except (tarfile.TarError, ValueError, KeyError, TypeError) as error:
         raise Damage(f"damaged at {place}: {error}", intact) from None
 

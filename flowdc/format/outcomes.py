@@ -133,7 +133,7 @@ class Reason(StrEnum):
         "private_address",
         Status.DISALLOWED,
         False,
-        "The addresses are not public. If you trust the manifest, pass --allow-private.",
+        "The addresses are not public. If you trust the manifest, add --allow-private.",
     )
     LINK_LOCAL = "link_local", Status.DISALLOWED, False, "Link-local addresses are never fetched."
 

@@ -21,3 +21,16 @@ class Settings(
     ClusterOptions,
 ):
     """Every option of a download."""
+
+
+__all__ = [
+    "ClusterOptions",
+    "HttpOptions",
+    "ImageOptions",
+    "LocalOptions",
+    "ManifestOptions",
+    "PlanOptions",
+    "RunOptions",
+    "Settings",
+    "UploadOptions",
+]

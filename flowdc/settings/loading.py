@@ -89,7 +89,7 @@ def _typed(value: Any, wanted: Any, option: Option) -> Any:
     if get_origin(wanted) is dict and isinstance(value, list | tuple):
         if not all(isinstance(item, str) and "=" in item for item in value):
             raise ValueError(f"Write it as {option.metavar}")
-        value = dict(map(str.strip, item.rsplit("=", 1)) for item in value)
+        value = {host.strip(): n.strip() for host, n in (item.rsplit("=", 1) for item in value)}
     if wanted == bool | list[str] and isinstance(value, str):
         with contextlib.suppress(ValidationError):
             return TypeAdapter(bool).validate_python(value)

@@ -46,7 +46,7 @@ class ClusterOptions:
         10**9, "memory that a task declares", "SIZE", unit="bytes", least=10**8
     )
     task_disk: int = option(
-        5 * 10**9,
+        3 * 10**9,
         "disk that a task declares; it seals a short shard before using more",
         "SIZE",
         unit="bytes",

@@ -27,6 +27,16 @@ class WorkFolder:
         return self.path / "summary.json"
 
     @property
+    def uploaded_mark(self) -> Path:
+        """The destination has confirmed the tar, which is therefore no longer here."""
+        return self.path / "uploaded"
+
+    @property
+    def final_summary(self) -> Path:
+        """The manager has accepted the shard, and only has to move its files."""
+        return self.path / "accepted.json"
+
+    @property
     def forwarding_note(self) -> Path:
         """Names the folder that a task used instead, on the manager's own disk."""
         return self.path / "forwarded"

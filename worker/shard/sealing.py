@@ -45,7 +45,7 @@ def trim_to_whole_rows(folder: WorkFolder) -> None:
             length += len(line)
         try:
             with folder.tar.open("rb") as tar:
-                check_tar(tar, samples)
+                check_tar(tar, samples, None)
         except FileNotFoundError:
             length = min([length, *starts])
         except Damage as damage:

@@ -1,0 +1,14 @@
+"""flowdc download"""
+
+import argparse
+
+from flowdc.cli.downloading import add_download_arguments, download
+from flowdc.settings import LocalOptions
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_download_arguments(parser, LocalOptions)
+
+
+def run(args: argparse.Namespace) -> int:
+    return download(args, "local")

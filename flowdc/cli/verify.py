@@ -1,0 +1,37 @@
+"""flowdc verify"""
+
+import argparse
+
+from flowdc.lazy import trim_startup
+from flowdc.text import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("output", metavar="OUT", help="a dataset's folder or s3:// URL")
+    parser.add_argument(
+        "--repair",
+        action="store_true",
+        help="set damaged shards aside, so that the next run fetches their rows again",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    trim_startup()
+    from flowdc.manager.verify import verify_dataset
+
+    found = verify_dataset(args.output, repair=args.repair)
+    for stem, fault in found.damaged.items():
+        print(f"Shard {stem}: {printable(fault)}.")
+    for name in found.strays:
+        print(f"{name} has no summary, and is not part of the dataset.")
+    sound = found.shards - len(found.damaged)
+    print(f"{sound:,} of {found.shards:,} shards are sound, with {found.samples:,} samples.")
+    if found.unread_tars:
+        print(f"{found.unread_tars:,} tars were not checked: their destination cannot be read.")
+    if found.damaged and not args.repair:
+        print("Run this again with --repair, then run the download again.")
+    elif found.unsettled_rows or found.damaged:
+        print(f"{found.unsettled_rows:,} rows have no final outcome. Run the download again.")
+    else:
+        print(f"All {found.rows:,} rows have an outcome.")
+    return 0 if found.ok else 1

@@ -1,0 +1,27 @@
+"""The worker's process: `CONFIG PARTITION FOLDER` runs one task, and no arguments serve many."""
+
+import gc
+import logging
+import sys
+from pathlib import Path
+
+from flowdc.lazy import trim_startup
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    trim_startup()
+    gc.disable()
+    import uvloop
+
+    from flowdc.worker.process import run_one, serve
+
+    # Requests make few cycles, and each full collection walks all of a partition's rows.
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
+    gc.enable()
+    uvloop.run(run_one(*map(Path, sys.argv[1:])) if sys.argv[1:] else serve())
+
+
+if __name__ == "__main__":
+    main()
