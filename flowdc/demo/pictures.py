@@ -150,7 +150,7 @@ def draw_picture(subject: str, backdrop: str, seed: int, file_format: str) -> by
 def draw_placeholder() -> bytes:
     """What some hosts send, with status 200, for a photo that has been removed."""
     image = Image.new("RGB", (160, 160), (226, 228, 232))
-    ImageDraw.Draw(image).text((80, 80), "photo removed", (110, 114, 122), anchor="mm")
+    ImageDraw.Draw(image).text((80, 80), "removed", (110, 114, 122), anchor="mm", font_size=30)
     return _encode(image, "JPEG")
 
 
