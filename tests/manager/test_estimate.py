@@ -1,0 +1,156 @@
+import contextlib
+import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from flowdc.cli import main
+from flowdc.manager import estimate as estimating
+from flowdc.manager.estimate import draw_sample, project
+from flowdc.manager.manifests import open_manifest
+from flowdc.settings import Settings
+
+
+class Sizes(BaseHTTPRequestHandler):
+    """/declared/N and /undeclared/N have N bytes, /secret/ is disallowed, and the rest is dead."""
+
+    def do_GET(self):
+        self.server.paths.append(self.path)
+        _, kind, size, *_ = [*self.path.split("/"), ""]
+        self.send_response(200 if kind in ("declared", "undeclared", "robots.txt") else 404)
+        if kind == "declared":
+            self.send_header("Content-Length", size)
+        self.end_headers()
+        if kind == "robots.txt":
+            self.wfile.write(b"User-agent: *\nDisallow: /secret/\n")
+        left = int(size) if kind.endswith("declared") else 0
+        with contextlib.suppress(OSError):
+            while left:
+                sent = self.wfile.write(bytes(min(left, 65_536)))
+                self.server.sent += sent
+                left -= sent
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Sizes) as server:
+        server.paths, server.sent = [], 0
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def estimate(server, tmp_path, capsys, monkeypatch):
+    """Runs the command on a manifest of these paths, and returns its words."""
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+
+    def run(paths, *flags, status=0):
+        host = f"127.0.0.1:{server.server_port}"
+        urls = [f"http://{host}/{path}/{row}.bin" for row, path in enumerate(paths)]
+        pq.write_table(pa.table({"link": urls}), tmp_path / "m.parquet")
+        assert main(["estimate", str(tmp_path / "m.parquet"), *flags]) == status
+        assert not list(scratch.iterdir())
+        return " ".join(" ".join(capsys.readouterr()).split())
+
+    return run
+
+
+def test_a_sample_of_everything_is_exact(estimate, server, tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text("allow_private: true\nimage_size: 8\nupload: s3://never/used\n")
+    paths = ["declared/1000"] * 6 + ["gone"] * 3 + ["secret"]
+    text = estimate(paths, "--config", str(config))
+    assert "Items 6 Bytes 6.0 kB Dead links 30.0% Not stored 30.0% not_found" in text
+    assert "10.0% robots_txt" in text
+    assert f"10 100.0% 127.0.0.1:{server.server_port} (3 of 10 tried are dead)" in text
+    assert not any("secret" in path for path in server.paths)
+
+
+def test_only_the_sample_is_fetched(estimate, server):
+    text = estimate(["declared/1000"] * 5000, "--sample", "20", "--allow-private")
+    assert len(server.paths) == len(set(server.paths)) == 20 + 1
+    assert "Bytes 5.0 MB (4." in text and "Dead links 0.0% (0.0% to 1" in text
+
+
+def test_huge_items_count_by_their_declared_length(estimate, server):
+    paths = [f"declared/{5 * 10**9}"] * 2 + [f"declared/{10**12}"]
+    text = estimate(paths, "--allow-private")
+    assert "Items 2 Bytes 10.0 GB Dead links 0.0%" in text and "too_many_bytes" in text
+    assert server.sent < 100_000_000
+
+
+def test_items_of_no_declared_length_get_what_the_others_left(estimate):
+    assert "Bytes 3.0 MB Dead" in estimate(["undeclared/3000000"] + ["gone"] * 4, "--allow-private")
+
+
+def test_endless_items_give_only_a_lower_bound(estimate, server):
+    text = estimate([f"undeclared/{10**12}"] * 2, "--allow-private")
+    assert "at least 4.0 MB, and perhaps far more" in text
+    assert server.sent < 100_000_000
+
+
+def test_the_address_rules_hold(estimate, server):
+    text = estimate(["declared/1"], status=1)
+    assert "--allow-private" in text and "Bytes unknown" in text
+    assert not server.paths
+
+
+def test_wrong_calls_get_a_message(estimate):
+    assert "--sample cannot be 0" in estimate(["gone"], "--sample", "0", status=2)
+    assert "--seed cannot be" in estimate(["gone"], "--seed", "x", status=2)
+
+
+def test_the_sample_is_seeded_and_spread_over_every_file(tmp_path):
+    for part in range(4):
+        urls = [f"http://example.org/{part}/{row}" for row in range(1000)]
+        pq.write_table(pa.table({"link": urls}), tmp_path / f"{part}.parquet")
+    manifest = open_manifest(tmp_path, Settings())
+    first, again, other = (draw_sample(manifest, 4000, 400, seed) for seed in (1, 1, 2))
+    assert first == again != other
+    urls = first["url"].to_pylist()
+    assert len(set(urls)) == 400
+    assert all(70 < sum(f"org/{part}/" in url for url in urls) < 130 for part in range(4))
+
+
+def test_shares_get_clopper_and_pearsons_interval():
+    million = 10**6
+    assert project([0] * 100, 0, million, 1) == pytest.approx((0, 0, 36_200), rel=0.1)
+    tenth = project([1] * 10 + [0] * 90, 0, million, 1)
+    assert tenth == pytest.approx((100_000, 49_000, 176_200), rel=0.05)
+
+
+def test_undecided_rows_may_be_anything():
+    interval = project([1] * 25 + [0] * 25, 50, 100, 1)
+    assert interval == (50, 25, 75)
+
+
+@given(st.lists(st.integers(0, 1000), min_size=1), st.integers(0, 5), st.integers(0, 10**9))
+@settings(max_examples=15)
+def test_an_interval_is_ordered_and_possible(values, undecided, unseen):
+    expected, low, high = project(values, undecided, len(values) + undecided + unseen, 1000)
+    assert sum(values) <= low <= expected <= high <= sum(values) + 1000 * (undecided + unseen)
+
+
+@pytest.mark.parametrize("rows", [400, 100_000])
+def test_intervals_cover_the_sum_of_skewed_sizes(monkeypatch, rows):
+    monkeypatch.setattr(estimating, "_DRAWS", 100)
+    random = np.random.default_rng(0)
+    sizes = random.lognormal(11, 1.5, rows) * (random.random(rows) > 0.2)
+    covered = 0
+    for _ in range(100):
+        sample = random.choice(sizes, 200, replace=False)
+        interval = project(sample, 0, rows, estimating._UNSEEN_SIZE * sample.max())
+        covered += interval.low <= sizes.sum() <= interval.high
+    assert covered >= 90
