@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,12 +34,14 @@ class HostActivity:
         self.latency = report.get("latency") or self.latency
         self.state_seconds.update(report.get("states", {}))
         if series := report.get("series"):
-            ends, paces, goodputs, states = zip(*series, strict=True)
-            bounds = report["started_at"] + np.array([0, *ends])
-            self.pace += self._timeline.mean_of(bounds, [pace or 0 for pace in paces])
-            self.goodput += self._timeline.mean_of(bounds, goodputs)
+            offsets, paces, goodputs, states = zip(*series, strict=True)
+            lengths = _without_waits(np.diff([0, *offsets]), sum(report["states"].values()))
+            ends = report["started_at"] + np.array(offsets)
+            mean_of = partial(self._timeline.mean_of, ends - lengths, ends)
+            self.pace += mean_of([pace or 0 for pace in paces])
+            self.goodput += mean_of(goodputs)
             for state in set(states):
-                self._presence[state] += self._timeline.mean_of(bounds, np.array(states) == state)
+                self._presence[state] += mean_of(np.array(states) == state)
 
     def states(self) -> list[str | None]:
         """The state that fills most of each bin; None where the host was not being fetched."""
@@ -46,6 +49,13 @@ class HostActivity:
             return []
         names, presence = list(self._presence), np.array(list(self._presence.values()))
         return [names[shares.argmax()] if shares.max() > 1e-9 else None for shares in presence.T]
+
+
+def _without_waits(gaps: Values, active: float) -> Values:
+    """A task that waits for its turn at a host adds no points, so the longest gaps hold waits."""
+    caps = np.sort([0, *gaps])
+    totals = np.minimum.outer(caps, gaps).sum(axis=1)
+    return gaps.clip(max=np.interp(active, totals, caps))
 
 
 @dataclass

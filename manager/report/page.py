@@ -1,5 +1,6 @@
 """Gathers the facts of a dataset and fills the template with them."""
 
+import statistics
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
@@ -86,7 +87,11 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        bytes=format_bytes, duration=format_duration, number="{:,.0f}".format, percent_of=_percent
+        median=statistics.median,
+        bytes=format_bytes,
+        duration=format_duration,
+        number="{:,.0f}".format,
+        percent_of=_percent,
     )
     return environment.get_template("page.html")
 

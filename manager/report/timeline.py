@@ -34,13 +34,13 @@ class Timeline:
     def rate_of(self, moments: ArrayLike, weights: ArrayLike | None = None) -> Values:
         """Events, or their weights, for each second of each bin."""
         bins = np.minimum(self._place(moments) // self.step, self.bins - 1).astype(int)
-        return np.bincount(bins, weights, self.bins) / self.step
+        return np.bincount(bins, weights, self.bins).astype(float) / self.step
 
-    def mean_of(self, bounds: ArrayLike, levels: ArrayLike) -> Values:
-        """Each bin's mean of a level that is `levels[i]` from `bounds[i]` to `bounds[i + 1]`."""
-        places = self._place(bounds)
-        area = np.concatenate([[0], np.cumsum(np.diff(places) * np.asarray(levels))])
-        return np.diff(np.interp(self._edges, places, area / self.step))
+    def mean_of(self, starts: ArrayLike, ends: ArrayLike, levels: ArrayLike) -> Values:
+        """Each bin's mean of levels that each hold from their start to their end."""
+        first = np.maximum.outer(self._place(starts), self._edges[:-1])
+        last = np.minimum.outer(self._place(ends), self._edges[1:])
+        return np.asarray(np.asarray(levels) @ (last - first).clip(0) / self.step)
 
     def _mark(self, moment: float, worked: float) -> None:
         self.seconds += worked

@@ -79,7 +79,7 @@ def test_the_page_accounts_for_a_dataset(tmp_path):
     assert "finished" in page.text()
     assert "Stored 17 85.0% of 20 rows Not stored 3 15.0%" in page.text()
     assert f"not_found http_error 3 15.0% 127.0.0.1 3 {Reason.NOT_FOUND.advice}" in page.text()
-    assert "Empty classes: 1. Unlabelled items: 1. ant 11 cat 5 bee 0" in page.text("classes")
+    assert "1 empty · median size 5 · 1 unlabelled ant 11 cat 5 bee 0" in page.text("classes")
     assert "127.0.0.1 20 85.0%" in page.text("hosts")
     assert "test 2 17" in page.text("workers")
     assert "At least 5 URLs" in page.text("placeholders")
@@ -180,8 +180,19 @@ def test_binning_conserves_events_and_areas(tasks):
     spans = [(start, start + length) for start, length in tasks]
     timeline = Timeline(spans)
     assert timeline.rate_of(np.ravel(spans)).sum() * timeline.step == pytest.approx(2 * len(spans))
-    area = sum(timeline.mean_of(span, [3]).sum() for span in spans) * timeline.step
+    area = timeline.mean_of(*np.transpose(spans), [3] * len(spans)).sum() * timeline.step
     assert area == pytest.approx(3 * sum(length for _, length in tasks), abs=1e-3)
+
+
+def host_report(series, active):
+    states = {"startup": active}
+    return {"requests": 7, "refusals": 1, "started_at": 100, "series": series, "states": states}
+
+
+def test_waiting_for_a_turn_is_not_charted_as_work():
+    host = HostActivity("example.org", Counter(ok=1), Timeline([(100, 103)]))
+    host.add(host_report([[2.5, 9, 8, "startup"], [3, 9, 6, "startup"]], active=1))
+    assert host.goodput.tolist() == [0, 0, 0, 0, 8, 6]
 
 
 def test_tasks_side_by_side_add_up_their_rates():
@@ -189,7 +200,7 @@ def test_tasks_side_by_side_add_up_their_rates():
     host = HostActivity("example.org", Counter(ok=1), timeline)
     series = [[1, None, 5, "startup"], [2, 12, 10, "probe_bw"]]
     for _ in range(2):
-        host.add({"requests": 7, "refusals": 1, "started_at": 100, "series": series})
+        host.add(host_report(series, active=2))
     assert (host.requests, host.refusals) == (14, 2)
     assert host.goodput.tolist() == [10, 10, 20, 20, 0, 0]
     assert host.pace.tolist() == [0, 0, 24, 24, 0, 0]
