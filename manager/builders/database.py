@@ -1,0 +1,106 @@
+"""A scratch DuckDB database beside the output, which spills to disk what memory cannot hold."""
+
+import contextlib
+import glob
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from flowdc.errors import FlowdcError, InputError
+
+_MAX_HEADER_BYTES = 1 << 16
+_LEAST_BYTES_PER_THREAD = 500_000_000
+
+
+@dataclass(frozen=True)
+class Database:
+    connection: duckdb.DuckDBPyConnection
+    folder: Path
+
+    def run(self, sql: str) -> list[Any]:
+        return self.connection.execute(sql).fetchall()
+
+    def add_tsv(
+        self, view: str, path: Path, needed: Sequence[str], optional: Sequence[str]
+    ) -> None:
+        """A view of an unquoted TSV file, as text. Absent `optional` columns are null."""
+        try:
+            with pa.input_stream(path) as file:
+                start = file.read(_MAX_HEADER_BYTES)
+        except OSError as error:
+            raise InputError(f"{path} cannot be read: {error}. Download it again.") from None
+        header = start.partition(b"\n")[0].decode("utf-8-sig", "replace").rstrip("\r").split("\t")
+        present = {name.lower() for name in header}
+        if missing := [name for name in needed if name.lower() not in present]:
+            raise InputError(
+                f"{path.name.removesuffix('.zst')} has no column {', '.join(missing)}. "
+                "Give the tab-separated file as it was published, with its header."
+            )
+        types = ", ".join(f"{literal(name)}: 'VARCHAR'" for name in header)
+        absent = [name for name in optional if name.lower() not in present]
+        self.run(f"""
+            CREATE VIEW {view} AS
+            SELECT * {"".join(f", NULL::VARCHAR AS {identifier(name)}" for name in absent)}
+            FROM read_csv(
+                {literal(glob.escape(str(path)))}, columns = {{{types}}}, header = true,
+                delim = '\t', quote = '', escape = '', auto_detect = false,
+                hive_partitioning = false
+            )
+        """)
+
+
+@contextlib.contextmanager
+def scratch_database(output: Path, memory: int | None) -> Iterator[Database]:
+    if output.is_dir() or output.suffix.lower() not in (".parquet", ".pq"):
+        raise InputError(f"{output} is no name for a parquet file. Give -o NAME.parquet.")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as folder,
+        duckdb.connect(Path(folder, "scratch.duckdb").absolute()) as connection,
+    ):
+        database = Database(connection, Path(folder).absolute())
+        database.run("SET autoinstall_known_extensions = false")
+        database.run("SET preserve_insertion_order = false")
+        if memory:
+            [(threads,)] = database.run("SELECT current_setting('threads')")
+            database.run(f"SET threads = {max(1, min(threads, memory // _LEAST_BYTES_PER_THREAD))}")
+            database.run(f"SET memory_limit = '{memory}B'")
+        try:
+            yield database
+        except duckdb.OutOfMemoryException:
+            raise FlowdcError(
+                f"Out of memory, or of room in {output.parent}. Raise --memory, or make room."
+            ) from None
+        except duckdb.Error as error:
+            raise InputError(
+                f"{explanation(error)}\nIf a file is cut short or damaged, download it again."
+            ) from None
+        except RuntimeError as error:
+            if isinstance(error.__cause__, KeyboardInterrupt):  # DuckDB's form of Ctrl-C
+                raise error.__cause__ from None
+            raise
+
+
+def explanation(error: duckdb.Error) -> str:
+    """DuckDB's message, without our SQL and its advice on options that users cannot reach."""
+    lines = str(error).splitlines()
+    cause = str(error).partition("\nPossible")[0].partition("\nLINE")[0].strip()
+    files = [line.strip() for line in lines if line.strip().startswith("file =")]
+    return "\n".join([cause[:600], *files])
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def literals(texts: Iterable[object]) -> str:
+    return ", ".join(map(literal, texts))
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
