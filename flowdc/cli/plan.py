@@ -3,6 +3,7 @@
 import argparse
 
 from flowdc.cli.options import add_locations, add_settings, settings_from
+from flowdc.lazy import trim_startup
 from flowdc.settings import ImageOptions, ManifestOptions, PlanOptions
 
 
@@ -12,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    trim_startup()
     from flowdc.cli.plan_view import show_plan
     from flowdc.manager.output import open_output
 

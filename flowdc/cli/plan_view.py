@@ -33,8 +33,11 @@ def _facts(plan: Plan, info: DatasetInfo) -> dict[str, str]:
     }
     if info.columns.label:
         facts["Classes"] = f"{len(plan.classes):,}{_lookalikes(plan.classes)}"
-    if plan.invalid_urls:
-        facts["Invalid"] = f"{_count(plan.invalid_urls, 'row')} without a usable http(s) URL"
+    if plan.first_invalid_row is not None:
+        facts["Invalid"] = (
+            f"{_count(plan.invalid_urls, 'row')} without a usable http(s) URL "
+            f"(the first is data row {plan.first_invalid_row + 1:,})"
+        )
     if plan.duplicate_urls:
         fate = "dropped by --dedupe" if info.settings.get("dedupe") else "--dedupe drops them"
         facts["Duplicates"] = f"{_count(plan.duplicate_urls, 'row')} with a repeated URL ({fate})"

@@ -31,7 +31,7 @@ def split_quoted(text: str, delimiter: str, first_line: int = 1) -> Split:
     Both Python's and Arrow's readers let a stray quote swallow the lines that follow it.
     """
     cell_pattern = _cell_pattern(delimiter)
-    rows = []
+    rows: list[Row] = []
     start, line = 0, first_line
     while start < len(text):
         end = text.index("\n", start) + 1

@@ -65,7 +65,7 @@ class RowSet:
         self.count += len(new_rows)
 
     def has(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
-        return (self._bits[rows >> 3] >> (rows & 7) & 1).astype(np.bool_)
+        return np.asarray(self._bits[rows >> 3] >> (rows & 7) & 1, np.bool_)
 
 
 def _repeats(records: NDArray[np.void]) -> NDArray[np.int64]:

@@ -65,7 +65,7 @@ class HostGrouping:
         self.partitions = int(self._shared_chunk.max()) + 1
 
     def assign(self, rows: Integers, hosts: NDArray[np.int32]) -> Integers:
-        partitions = self._shared_chunk[hosts]
+        partitions: Integers = self._shared_chunk[hosts]
         large = np.flatnonzero(self._whole_chunks[hosts])
         large = large[np.argsort(hosts[large], kind="stable")]
         hosts = hosts[large]

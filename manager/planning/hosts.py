@@ -31,7 +31,7 @@ class HostNumbers(dict[str, int]):
         encoded = starts.fill_null("").dictionary_encode()
         distinct = encoded.dictionary.to_numpy(zero_copy_only=False)
         numbers = np.fromiter(map(self.__getitem__, distinct), np.int32, len(distinct))
-        return numbers.take(encoded.indices.to_numpy())
+        return numbers.take(np.asarray(encoded.indices, np.intp))
 
     def names(self) -> pa.Array:
         """Each number's host. That of NO_HOST is null."""

@@ -31,6 +31,7 @@ class Plan:
     largest_hosts: list[tuple[str, int]]  # with their rows, largest first
     invalid_urls: int
     duplicate_urls: int  # rows that repeat an earlier row's URL
+    first_invalid_row: int | None = None
     notes: list[str] = dataclasses.field(default_factory=list)  # how the manifest was understood
 
 

@@ -60,6 +60,7 @@ def make_plan(manifest: Manifest, options: PlanOptions, folder: Path) -> Plan:
         largest_hosts=survey.largest_hosts(_LARGEST_HOSTS),
         invalid_urls=int(survey.host_rows[NO_HOST]),
         duplicate_urls=survey.duplicates.count,
+        first_invalid_row=survey.first_invalid_row,
         notes=manifest.notes,
     )
     save_plan(plan, folder)

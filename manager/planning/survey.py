@@ -26,6 +26,7 @@ class Survey:
     host_rows: NDArray[np.int64]  # by host number
     classes: Classes
     duplicates: RowSet
+    first_invalid_row: int | None
 
     @property
     def hosts(self) -> int:
@@ -44,6 +45,7 @@ def take_survey(manifest: Manifest, row_hosts: IO[bytes], folder: Path) -> Surve
     numbers = HostNumbers()
     host_rows = np.zeros(1, np.int64)
     labels: set[str] = set()
+    first_invalid = None
     rows = 0
     with tempfile.TemporaryFile(dir=folder) as scratch:
         duplicates = Duplicates(scratch)
@@ -54,20 +56,24 @@ def take_survey(manifest: Manifest, row_hosts: IO[bytes], folder: Path) -> Surve
             counts[: len(host_rows)] += host_rows
             host_rows = counts
             valid = hosts != NO_HOST
+            if first_invalid is None and not valid.all():
+                first_invalid = rows + int(valid.argmin())
             duplicates.add(batch[columns.url].filter(valid), rows + np.flatnonzero(valid))
             if columns.label:
                 labels.update(label_texts(batch[columns.label].unique()).drop_null().to_pylist())
             if columns.hash:
                 _check_digests(manifest, batch[columns.hash], rows)
             rows += len(batch)
-        return Survey(rows, numbers.names(), host_rows, Classes(labels), duplicates.find(rows))
+        repeats = duplicates.find(rows)
+    return Survey(rows, numbers.names(), host_rows, Classes(labels), repeats, first_invalid)
 
 
 def _check_digests(manifest: Manifest, digests: pa.Array, first_row: int) -> None:
     wrong = pc.index(pc.match_substring_regex(digests, _DIGEST_OR_BLANK), False).as_py()
     if wrong >= 0:
         raise InputError(
-            f'{manifest.name}, row {first_row + wrong + 1:,}: "{digests[wrong].as_py()[:80]}" in '
-            f'column "{manifest.columns.hash}" is not an md5, sha1 or sha256 digest in hex. '
+            f"{manifest.name}, data row {first_row + wrong + 1:,}: "
+            f'"{digests[wrong].as_py()[:80]}" in column "{manifest.columns.hash}" '
+            "is not an md5, sha1 or sha256 digest in hex. "
             "Correct or empty it, or give --hash-col another column."
         )

@@ -204,5 +204,5 @@ def test_the_command_shows_what_deserves_a_look(tmp_path, capsys):
     (path := tmp_path / "m.csv").write_text(f"url;label\n{A};cat\x1b\n{A};Cat\x1b\nx;\n")
     assert main(["plan", str(path), "-o", str(tmp_path / "out")]) == 0
     shown = capsys.readouterr().out
-    for fact in ("semicolon", "1 row without", "1 row with a repeated", r'"Cat\x1b" and "cat\x1b"'):
+    for fact in ("semicolon", "data row 3", "1 row with a repeated", r'"Cat\x1b" and "cat\x1b"'):
         assert fact in shown
