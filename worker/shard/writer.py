@@ -32,7 +32,7 @@ class Item:
     image_fields: dict[str, Any] | None = None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class History:
     """What a row's requests came to."""
 

@@ -1,0 +1,1 @@
+"""FLOW-DC's benchmarks. `python -m benchmarks` runs them all."""

@@ -1,0 +1,108 @@
+"""What the benchmarks share: a loopback nginx, the cost of a command, and Markdown tables."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+_NGINX_CONFIG = """
+daemon off;
+master_process off;
+pid nginx.pid;
+events {{ worker_connections 4096; }}
+http {{
+  access_log off;
+  sendfile on;
+  keepalive_requests 100000;
+  {temporary_paths}
+  server {{
+    listen 127.0.0.1:{http} backlog=2048;
+    listen 127.0.0.1:{https} ssl backlog=2048;
+    ssl_certificate certificate.pem;
+    ssl_certificate_key key.pem;
+    root {files};
+    rewrite ^/[0-9]+(/.+)$ $1 break;
+  }}
+}}
+"""
+
+
+@dataclass(frozen=True)
+class FileServer:
+    ports: Mapping[str, int]
+    certificate: Path
+
+    def url(self, name: str, number: int, scheme: str = "http") -> str:
+        """One of countless URLs that all give the file `name`."""
+        return f"{scheme}://127.0.0.1:{self.ports[scheme]}/{number}/{name}"
+
+
+@dataclass(frozen=True)
+class Cost:
+    cpu_seconds: float  # of the command and all the processes that it waited for
+    wall_seconds: float
+    peak_bytes: int  # of the largest single process
+
+
+def program(name: str) -> str:
+    path = shutil.which(name, path=Path(sys.executable).parent) or shutil.which(name)
+    return path or sys.exit(f"This benchmark needs {name}. `make env` installs it.")
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+@contextlib.contextmanager
+def serve_files(files: Path) -> Iterator[FileServer]:
+    """nginx, serving the folder `files` over HTTP and HTTPS without limits."""
+    with tempfile.TemporaryDirectory() as home:
+        request = (
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=benchmark "
+            "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out certificate.pem"
+        )
+        openssl = [program("openssl"), *request.split()]
+        subprocess.run(openssl, cwd=home, check=True, capture_output=True)
+        ports = {"http": free_port(), "https": free_port()}
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        paths = " ".join(f"{kind}_temp_path temp;" for kind in kinds)
+        config = _NGINX_CONFIG.format(files=files.absolute(), temporary_paths=paths, **ports)
+        Path(home, "nginx.conf").write_text(config)
+        command = [program("nginx"), "-p", home, "-c", "nginx.conf", "-e", "error.log"]
+        with subprocess.Popen(command) as nginx:
+            try:
+                while nginx.poll() is None and not Path(home, "nginx.pid").exists():
+                    time.sleep(0.02)
+                yield FileServer(ports, Path(home, "certificate.pem"))
+            finally:
+                nginx.terminate()
+
+
+def measure(command: Sequence[object], variables: Mapping[str, str] | None = None) -> Cost:
+    """Run `command` to its end. Its output is shown only if it fails."""
+    began = time.monotonic()
+    with tempfile.TemporaryFile() as log:
+        words = [str(word) for word in command]
+        process = subprocess.Popen(
+            words, stdout=log, stderr=log, env={**os.environ, **(variables or {})}
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            log.seek(0)
+            sys.exit(f"{words[0]} failed:\n{log.read()[-2000:].decode(errors='replace')}")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Cost(usage.ru_utime + usage.ru_stime, time.monotonic() - began, peak)
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
