@@ -40,11 +40,12 @@ class Backlog(Generic[T]):
             return heapq.heappop(delayed)[2]
         return self.fresh.popleft()
 
-    def was_refused(self, job: T) -> bool:
-        return job in self.records and self.records[job].refusals > 0
+    def troubles(self, job: T) -> int:
+        record = self.records.get(job)
+        return record.failures + record.refusals if record else 0
 
-    def charge(self, job: T, signal: Signal, now: float, retries: int) -> None:
-        """Count a failure against `job`, which then backs off or is held."""
+    def charge(self, job: T, signal: Signal, now: float, retries: int, interval: float) -> None:
+        """Count a failure against `job`, which is then held, or lets a few others go first."""
         record = self.records.setdefault(job, Record())
         self.charged.append((record, signal))
         if signal is Signal.REFUSED:
@@ -56,7 +57,7 @@ class Backlog(Generic[T]):
         if left < 0 or signal is Signal.FORBIDDEN:
             self.held.append((now, job))
         else:
-            delay *= 2 ** min(record.failures + record.refusals - 1, 10)
+            delay = max(delay, 1.5 * interval) * 2 ** min(record.failures + record.refusals - 1, 10)
             self._delays += 1
             heapq.heappush(self.delayed, (now + min(delay, LONGEST_DELAY), self._delays, job))
 

@@ -11,12 +11,12 @@ from flowdc.parc.signals import Signal, Verdict
 
 SUSPICIOUS_RUN = 3
 LONGEST_RUN = 48
-FIRST_WAIT, WAIT_GROWTH, LONGEST_WAIT = 0.25, 1.4, 15.0
+FIRST_WAIT, WAIT_GROWTH, LONGEST_WAIT = 0.25, 1.3, 15.0
 
 # A host that has never served an item is given up on after ...
 DEAD_PROBES = 2  # ... probes, if it has never answered at all
 UNANSWERED_PROBES = 4  # ... probes without an answer
-REFUSED_PROBES = 10  # ... refused probes, unless many jobs are at stake
+REFUSED_PROBES = 12  # ... refused probes, unless many jobs are at stake
 HOPELESS_RUN = 200  # ... other failures in a row
 MANY_JOBS = 32
 DEAD_FOR = 60.0  # seconds, after which a later task may try again

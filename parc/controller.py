@@ -5,33 +5,31 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flowdc.parc.crowd import CrowdLimit
-from flowdc.parc.noise import MOST_CREDIT, Noise
-from flowdc.parc.pauses import Pauses
-from flowdc.parc.pipe import Pipe
-from flowdc.parc.rate import LEAST_CONFIDENCE, MOST_CONFIDENCE, RateLimit
+from flowdc.parc.noise import Noise, error_noise
+from flowdc.parc.pipe import FIRST_WINDOW, Pipe
+from flowdc.parc.rate import MOST_CONFIDENCE, RateLimit
 from flowdc.parc.signals import Flight, State
 
-USUAL_ERRORS = 0.12  # excused until errors prove to mean overload
-AFTER_BAN = 0.8
-MOST_PATIENCE = 15.0  # in pauses
+HEADROOM = 4.0  # how far the pacing rate may run ahead of what the window allows
 SHORTEST = 1e-4  # seconds; a clock may give a request no time at all
 
 
 @dataclass
 class Controller:
     limit: RateLimit = field(default_factory=RateLimit)
-    pauses: Pauses = field(default_factory=Pauses)
     crowd: CrowdLimit = field(default_factory=CrowdLimit)
     pipe: Pipe = field(default_factory=Pipe)
     refusals: Noise = field(default_factory=Noise)
-    errors: Noise = field(default_factory=lambda: Noise(USUAL_ERRORS, MOST_CREDIT))
-    window: int = 4
+    errors: Noise = field(default_factory=error_noise)
+    window: int = int(FIRST_WINDOW)
     duration: float = 0.0  # the recent mean time from sending a request to the end of its answer
     served: int = 0
     cut_at: float = -1.0
     is_draining: bool = False  # no request has been served since the last cut
     paced_at: float = -1.0  # when the pacer last held a request back
     crowded_at: float = -1.0  # when the window was last full
+    reopened_at: float = 0.0  # the end of the last pause ...
+    served_by_then: int = 0  # ... and the count at that time
 
     @property
     def state(self) -> State:
@@ -54,7 +52,7 @@ class Controller:
         """`seconds` is the response time, if it says something about the host's load."""
         limit, pipe, crowd, sent_at = self.limit, self.pipe, self.crowd, flight.sent_at
         self.served += 1
-        weight = 1 / self.served if self.served < 16 else 1 / 16
+        weight = 1 / self.served if self.served < 32 else 1 / 32
         self.duration += (now - sent_at + SHORTEST - self.duration) * weight
         duration = self.duration
         if seconds is not None:
@@ -62,74 +60,73 @@ class Controller:
         if sent_at >= self.cut_at:
             self.is_draining = False
             crowd.on_served(flight.crowd)
-            if flight.rate > self.pauses.marked_rate:
-                self.pauses.mark(flight)
-            if self.paced_at >= sent_at and limit.rate * duration < 3 * self.window:
+            if flight.rate > limit.runs.marked_rate:
+                limit.runs.mark(flight, min(flight.rate, limit.rate))
+            if self.paced_at >= sent_at and limit.rate * duration < HEADROOM * self.window:
                 limit.grow(duration)
         if self.crowded_at >= sent_at:
-            if crowd.cap and crowd.cap <= pipe.window:
-                self._hold_cap()
-            elif pipe.is_filling:
-                pipe.window += 0.7
+            if not 0 < crowd.cap <= self.window:
+                pipe.widen(seconds)
+            elif crowd.on_served_at_cap() and limit.rate * duration > crowd.held:
+                # Climb from the present goodput, until a refusal shows the cap again.
+                limit.assume(crowd.held / duration, MOST_CONFIDENCE / 4)
         self._fit_window()
 
-    def on_trouble(self, flight: Flight[Any], now: float, *, is_refusal: bool) -> None:
+    def on_trouble(self, flight: Flight[Any], now: float, *, is_refusal: bool) -> bool:
+        """A refusal, or an error that may mean overload. Returns whether the rate was cut."""
+        limit, crowd = self.limit, self.crowd
         noise = self.refusals if is_refusal else self.errors
         if noise.excuses(self.served):
-            return
-        is_news = flight.sent_at > self.cut_at
-        if self.limit.patience and not is_news:
-            return
-        self.limit.on_refusal(flight, is_news=is_news)
-        if is_news:
+            return False
+        if is_news := flight.sent_at > self.cut_at:
+            hit = self._hit(flight)
             self.cut_at, self.is_draining = now, True
-            self.pauses.end_run(flight, flight.rate)
-            if self.crowd.on_refusal(flight.crowd):  # then the rate was not to blame
-                self.limit.restart(max(flight.rate, self.limit.estimate) * 1.25, LEAST_CONFIDENCE)
-        if noise.is_unmoved_by(self.limit.estimate):
-            self.limit, self.crowd = RateLimit(self.limit.rate), CrowdLimit()
+            crowd.on_refusal(flight.crowd)
+            if crowd.is_proven:
+                limit.assume(HEADROOM * crowd.cap / self.duration, MOST_CONFIDENCE)
+            else:
+                limit.cut(flight, hit)
+        else:
+            crowd.on_late_refusal(flight.crowd)
+            limit.refine(flight)
+        if noise.is_unmoved_by(limit.estimate):
+            self.limit, self.crowd = RateLimit(limit.rate), CrowdLimit()
         self._fit_window()
+        return is_news
 
     def on_shut_out(self, flight: Flight[Any]) -> None:
-        """A run of failures other than refusals began with `flight`. It may prove to be a ban."""
-        self.pauses.note_ban(flight, min(flight.rate, self.rate))
+        """The host has begun to fail everything, as `flight` found."""
+        self.limit.runs.end(flight, min(flight.rate, self.rate))
 
     def on_pause_over(self, now: float, pause: float, *, was_ban: bool) -> None:
-        if not self.pauses.ended:
-            return
-        hit = self.pauses.hit
-        rate = min(self.pauses.rate_after(pause), hit * AFTER_BAN if was_ban else hit)
-        is_first = self.pauses.count == 1
-        patience = pause * min(2.5**self.pauses.count, MOST_PATIENCE)
-        self.limit.restart_gently(rate, 0.15 if is_first else 0.03, patience)
-        self.cut_at, self.crowd.cap = now, 0
-        self._fit_window()
+        average = (self.served - self.served_by_then) / max(now - self.reopened_at, SHORTEST)
+        self.reopened_at, self.served_by_then = now, self.served
+        if self.limit.runs.last and not self.crowd.is_proven:
+            self.limit.come_back(pause, average, was_ban=was_ban)
+            self.cut_at = now
 
     def lessons(self) -> list[float]:
         limit, pipe = self.limit, self.pipe
         estimate = limit.estimate if limit.is_known else 0.0
-        return [estimate, limit.step, limit.patience, self.crowd.cap, pipe.window, pipe.base]
+        return [estimate, limit.confidence, limit.patience, self.crowd.cap, pipe.window, pipe.base]
 
     def adopt(self, lessons: list[float], now: float) -> None:
         """Head for what another gate found, or this one before it was disturbed."""
-        estimate, step, patience, cap, window, base = lessons
-        limit = self.limit = RateLimit(self.limit.rate)
+        estimate, confidence, patience, cap, window, base = lessons
+        limit, rate = self.limit, self.limit.rate
         if estimate:
-            rate = min(limit.rate, estimate)
-            limit.restart_gently(estimate, step, patience)
-            limit.rate = rate
-        self.crowd = CrowdLimit(int(cap), int(cap), left=int(cap) * 32)
+            limit.assume(estimate, confidence)
+            limit.rate, limit.patience = min(max(rate, estimate / 3), limit.rate), patience
+        self.crowd = CrowdLimit(int(cap), left=int(cap) * 32)
         self.pipe = Pipe(window, base=base, base_samples=10, began=now + self.duration)
-        self.cut_at, self.pauses.ended = now, []
+        self.cut_at, limit.runs.last = now, []
         self._fit_window()
 
-    def _hold_cap(self) -> None:
-        crowd = self.crowd
-        crowd.left -= 1
-        if crowd.left <= 0:
-            # Climb from the present goodput, until a refusal shows the cap again.
-            self.limit.restart(min(self.limit.rate, crowd.cap / self.duration), MOST_CONFIDENCE / 3)
-            self.limit.refused_serial, crowd.cap = -1, 0
+    def _hit(self, flight: Flight[Any]) -> float:
+        """The rate at which `flight` left, which a full window may have kept below the pacer's."""
+        if self.crowded_at < flight.sent_at - self.duration or not self.duration:
+            return flight.rate
+        return min(flight.rate, 1.5 * max(self.window, flight.crowd) / self.duration)
 
     def _fit_window(self) -> None:
         window = self.pipe.probe_window or int(self.pipe.window + 0.7)

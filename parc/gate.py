@@ -257,6 +257,8 @@ class Gate(Generic[T]):
             self._controller.on_pause_over(flight.sent_at, pause, was_ban=not circuit.is_refusing)
         if flight.is_hasty and self._pacer.slack < MOST_SLACK:
             self._pacer.on_haste_served()
+        if self._pacer.next_at > now and backlog.fresh and flight.rate < self._most_rate:
+            self._controller.paced_at = now
         self._controller.on_served(flight, now, seconds)
 
     def _on_unsent(self, flight: Flight[T]) -> None:
@@ -275,6 +277,9 @@ class Gate(Generic[T]):
         circuit.has_timed_out |= signal is Signal.SILENT
         if is_probe:
             circuit.on_failed_probe(signal, now, policy.max_wait, self.waiting)
+            self._controller.limit.discount()
+            if circuit.failed_probes == 1 and not circuit.is_refusing:
+                self._controller.on_shut_out(flight)
         elif flight.turn == self._turn:
             self._learn_from_failure(flight, signal, now)
             circuit.on_failure(signal, flight.sent_at, now)
@@ -287,26 +292,24 @@ class Gate(Generic[T]):
         elif circuit.is_down or self.parked:
             backlog.fresh.append(flight.job)
         else:
-            backlog.charge(flight.job, signal, now, policy.retries)
+            backlog.charge(flight.job, signal, now, policy.retries, 1 / self._rate())
         if not circuit.has_served:
             self.verdicts += [(job, Verdict.DONE) for job in backlog.convict()]
         self._end_if_over()
 
     def _learn_from_failure(self, flight: Flight[T], signal: Signal, now: float) -> None:
         controller, circuit = self._controller, self._circuit
-        if signal is not Signal.REFUSED:
-            if not circuit.run and not circuit.is_open:
-                controller.on_shut_out(flight)
-            # A run of failures is the circuit's business, and a 403 is never a sign of load.
-            is_scattered = circuit.has_served and circuit.run < 2 and not circuit.is_open
-            if is_scattered and signal is not Signal.FORBIDDEN:
-                controller.on_trouble(flight, now, is_refusal=False)
-            return
-        is_overlap = controller.crowd.cap and flight.sent_at < self._handed_over_at
-        if not is_overlap and not self._backlog.was_refused(flight.job):
-            if flight.is_hasty and flight.sent_at > controller.cut_at:
-                self._pacer.on_haste_refused()
-            controller.on_trouble(flight, now, is_refusal=True)
+        troubles = self._backlog.troubles(flight.job)
+        if is_refusal := signal is Signal.REFUSED:
+            is_overlap = controller.crowd.cap and flight.sent_at < self._handed_over_at
+            means_load = troubles < 2 and not is_overlap
+        else:
+            is_scattered = circuit.has_served and circuit.run < 6 and not circuit.is_open
+            means_load = is_scattered and not troubles and signal is not Signal.FORBIDDEN
+        if not means_load:
+            controller.limit.discount()
+        elif controller.on_trouble(flight, now, is_refusal=is_refusal):
+            self._pacer.on_cut(1 / controller.limit.rate, was_hasty=flight.is_hasty)
 
     def _end_if_over(self) -> None:
         if ending := self._circuit.ending:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 MOST_CREDIT = 10.0
 STAGE_FAILURES = range(4, 25)
 STAGES = 3
-FORGOTTEN_AFTER = 3000  # requests served
+USUAL_ERRORS = 0.25
+HALF_LIFE = 5000  # requests served
 
 
 @dataclass
@@ -16,6 +17,7 @@ class Noise:
     again and again are the background.
     """
 
+    usual: float = 0.0  # the share to which it returns in time
     share: float = 0.0  # excused failures for each request served
     credit: float = 0.0
     served: int = 0  # the controller's count at the last failure
@@ -23,18 +25,17 @@ class Noise:
     stage_rate: float = 0.0
     stage_served: int = 0
     stage_failures: int = 0
-    is_learned: bool = False
 
     def excuses(self, served: int) -> bool:
         since, self.served = max(served - self.served, 0), served
         self.stage_served += since
+        self.share += (self.usual - self.share) * (1 - 0.5 ** (since / HALF_LIFE))
         self.credit = min(self.credit + since * self.share, MOST_CREDIT)
-        if self.is_learned:
-            self.share *= 0.5 ** (since / FORGOTTEN_AFTER)
         if self.credit >= 1:
             self.credit -= 1
             return True
-        self.share = self.share if self.is_learned else 0.0
+        if self.share <= self.usual:  # here errors mean overload
+            self.share *= 0.7
         return False
 
     def is_unmoved_by(self, rate: float) -> bool:
@@ -49,7 +50,12 @@ class Noise:
             return False
         is_background = self.stage >= STAGES
         if is_background:
-            self.share += 2.5 * self.stage_failures / self.stage_served
-            self.stage, self.credit, self.is_learned = 0, MOST_CREDIT, True
+            self.share = max(self.share, self.usual) + 2 * self.stage_failures / self.stage_served
+            self.stage, self.credit = 0, MOST_CREDIT
         self.stage_rate, self.stage_served, self.stage_failures = rate, 0, 0
         return is_background
+
+
+def error_noise() -> Noise:
+    """Errors, unlike refusals, are taken for background until there are many."""
+    return Noise(USUAL_ERRORS, USUAL_ERRORS, MOST_CREDIT)

@@ -32,5 +32,8 @@ class Pacer:
     def on_haste_served(self) -> None:
         self.slack = min(self.slack * 1.05, MOST_SLACK)
 
-    def on_haste_refused(self) -> None:
-        self.slack = max(self.slack / 2, LEAST_SLACK)
+    def on_cut(self, interval: float, *, was_hasty: bool) -> None:
+        """The rate was cut: make up for nothing that came before."""
+        self.next_at = max(self.next_at, self.last_at + interval)
+        if was_hasty:
+            self.slack = max(self.slack / 2, LEAST_SLACK)

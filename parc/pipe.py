@@ -1,20 +1,29 @@
 """The number of requests in flight that keeps a host busy without a long queue.
 
-Response times are compared as means of their logarithms, over rounds that are long enough for
-their spread, so a heavy tail is not taken for a queue.
+Response times are compared as means of their logarithms, round by round, and a difference counts
+only if it stands out from their spread. So a heavy tail is not taken for a queue.
 """
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
-FIRST_WINDOW, LEAST_WINDOW = 4.0, 2.0
-GAIN = 1.3  # the response time that we aim at, over the unloaded one
+FIRST_WINDOW, LEAST_WINDOW = 3.0, 2.0
+GROWTH = 0.8  # for each request served while filling
+GAIN = 1.25  # the response time that we aim at, over the unloaded one
 JITTER = 0.002  # seconds of delay that may be our own
 HARMLESS = 0.008  # a response this quick has not queued
 PRECISION = 0.1
-LONGEST_ROUND = 120  # samples
+SHORTEST_ROUND, LONGEST_ROUND = 3, 120  # samples
 PROBE_SECONDS, PROBE_ROUNDS = 5.0, 50
 SHALLOW_PROBE, DEEP_PROBE = 0.8, 0.55
+
+
+class Round(NamedTuple):
+    mean: float
+    spread: float
+    samples: int
+    crowd: float  # the mean
 
 
 @dataclass
@@ -22,102 +31,123 @@ class Pipe:
     window: float = FIRST_WINDOW
     is_filling: bool = True  # no queue has shown yet
     base: float = 0.0  # the mean log of unloaded response times
-    base_samples: int = 0
     spread: float = 0.0  # their standard deviation
+    base_samples: int = 0
     # The present round.
     began: float = 0.0
     samples: int = 0
     total: float = 0.0
     squares: float = 0.0
-    widest: int = 0
-    needed: int = 3
+    crowds: int = 0
+    needed: float = SHORTEST_ROUND
     calm_rounds: int = 0
-    # PROBE_RTT.
+    # PROBE_RTT, and the round that led to it.
     probe_window: int = 0  # 0 unless probing
-    loaded: float = 0.0  # the mean log before the probe
+    loaded_mean: float = 0.0
+    loaded_crowd: float = 0.0
     probed_at: float = 0.0
     high_window: float = 0.0  # since the last probe
+
+    def widen(self, seconds: float | None) -> None:
+        """A request was served in `seconds` while the window was full."""
+        if self.is_filling and not (
+            seconds and self.base_samples and math.log(seconds) > self._aim() + 1.5 * self.spread
+        ):
+            self.window += GROWTH
 
     def on_sample(
         self, seconds: float, crowd: int, now: float, duration: float, crowded_at: float
     ) -> None:
-        """`duration` is the recent mean response time, and the window was last full at `crowded_at`."""
+        """`duration` is the usual response time, and `crowded_at` when the window was last full."""
         if now < self.began or crowd > self.probe_window > 0:
             return
         value = math.log(seconds)
         self.samples += 1
         self.total += value
         self.squares += value * value
-        if crowd > self.widest:
-            self.widest = crowd
-        if self.samples >= self.needed and now - self.began >= duration:
-            self._end_round(now, duration, is_full=crowded_at >= self.began)
-
-    def _end_round(self, now: float, duration: float, *, is_full: bool) -> None:
-        mean, samples, widest = self.total / self.samples, self.samples, self.widest
-        spread = math.sqrt(max(self.squares / samples - mean * mean, 0) * samples / (samples - 1))
-        self.began, self.samples, self.total, self.squares, self.widest = now, 0, 0.0, 0.0, 0
+        self.crowds += crowd
+        if self.samples < self.needed or now - self.began < duration * (
+            0.5 if self.is_filling else 1
+        ):
+            return
+        is_full, last = crowded_at >= self.began, self._close_round(now)
         if self.probe_window:
-            self._end_probe(mean, spread, samples, now, duration)
+            self._end_probe(last, now, duration)
         elif self.is_filling:
-            self._fill(mean, spread, samples, widest, now, duration)
+            self._fill(last, now, duration)
         else:
-            self._steer(mean, widest, now, duration, is_full=is_full)
-        precise = min(int((self.spread / PRECISION) ** 2), LONGEST_ROUND)
-        self.needed = 4 if self.is_filling else max(4, precise)
+            self._steer(last, now, duration, is_full=is_full)
+        precise = min((self.spread / PRECISION) ** 2, LONGEST_ROUND)
+        affordable = 2 + 4 * (self.probe_window or self.window)
+        self.needed = SHORTEST_ROUND + (0 if self.is_filling else min(precise, affordable))
+
+    def _close_round(self, now: float) -> Round:
+        count, mean = self.samples, self.total / self.samples
+        variance = max(self.squares - count * mean * mean, 0.0) / (count - 1)
+        last = Round(mean, math.sqrt(variance), count, self.crowds / count)
+        self.began, self.samples, self.total, self.squares, self.crowds = now, 0, 0.0, 0.0, 0
+        return last
 
     def _aim(self) -> float:
         """The mean log at which the host is busy and its queue short."""
-        gain = GAIN + 0.4 * min(self.spread, 1.5)
+        gain = GAIN + 0.5 * min(self.spread, 1.5)
         return math.log(max(gain * math.exp(self.base) + JITTER, HARMLESS))
 
-    def _fill(
-        self, mean: float, spread: float, samples: int, widest: int, now: float, duration: float
-    ) -> None:
-        known = self.base_samples
-        noise = self.spread if known >= 10 else max(spread, self.spread)
-        error = noise * math.sqrt(1 / samples + 1 / max(known, 1))
-        if not known or mean <= self.base + error + 0.03:
-            weight = samples / (samples + known)
-            self.base += weight * (mean - self.base)
-            self.spread += weight * (spread - self.spread)
-            self.base_samples = min(known + samples, LONGEST_ROUND)
-        elif mean > self._aim() + 2 * error:
-            self.is_filling, self.window = False, min(self.window, widest)
-            self._begin_probe(mean, DEEP_PROBE, now, duration)
+    def _error(self, last: Round) -> float:
+        """The standard error of the difference between `last` and the base."""
+        spread = self.spread if self.base_samples >= 10 else max(self.spread, last.spread)
+        return spread * math.sqrt(1 / last.samples + 1 / max(self.base_samples, 1))
 
-    def _steer(
-        self, mean: float, widest: int, now: float, duration: float, *, is_full: bool
-    ) -> None:
-        room = self._aim() - mean
-        if room < 0:
-            self.window = min(self.window, 2 * widest) * max(math.exp(room / 2), 0.7)
-        elif is_full:
-            self.window *= min(math.exp(room / 2), 1.25)
-        self.window = max(self.window, LEAST_WINDOW)
+    def _absorb(self, last: Round) -> None:
+        weight = last.samples / (last.samples + self.base_samples)
+        self.base += weight * (last.mean - self.base)
+        self.spread += weight * (last.spread - self.spread)
+        self.base_samples = min(self.base_samples + last.samples, LONGEST_ROUND)
+
+    def _fill(self, last: Round, now: float, duration: float) -> None:
+        error = self._error(last)
+        if not self.base_samples or last.mean <= self.base + error + 0.03:
+            self._absorb(last)
+        elif last.mean > self._aim() + 1.5 * error:
+            self.is_filling = False
+            self._begin_probe(last, DEEP_PROBE, now, duration)
+
+    def _steer(self, last: Round, now: float, duration: float, *, is_full: bool) -> None:
+        room, error = self._aim() - last.mean, self._error(last)
+        if room < -error:
+            cut = max(math.exp((room + error) / 2), 0.7)
+            self.window = max(min(self.window, 2 * last.crowd) * cut, LEAST_WINDOW)
+        elif room > 0 and is_full:
+            self.window *= min(math.exp(room / 3), 1.25)
         self.high_window = max(self.high_window, self.window)
-        self.calm_rounds = self.calm_rounds + 1 if mean < self.base + 0.05 else 0
+        self.calm_rounds = self.calm_rounds + 1 if last.mean < self.base + 0.05 else 0
         is_due = now - self.probed_at > max(PROBE_SECONDS, PROBE_ROUNDS * duration)
         if self.calm_rounds >= 4:
             self.is_filling, self.calm_rounds = True, 0
         elif self.window < 0.7 * self.high_window or (is_due and (is_full or room < 0)):
-            self.window = min(self.window, max(widest, LEAST_WINDOW))
-            self._begin_probe(mean, SHALLOW_PROBE, now, duration)
+            self._begin_probe(last, SHALLOW_PROBE, now, duration)
 
-    def _begin_probe(self, mean: float, depth: float, now: float, duration: float) -> None:
-        unloaded = self.window * min(math.exp(self.base - mean), 1.0)
-        self.probe_window, self.loaded = max(int(depth * unloaded), 1), mean
+    def _begin_probe(self, loaded: Round, depth: float, now: float, duration: float) -> None:
+        self.loaded_mean, self.loaded_crowd = loaded.mean, loaded.crowd
+        self._probe(depth, now, duration)
+
+    def _probe(self, depth: float, now: float, duration: float) -> None:
+        unloaded = self.loaded_crowd * min(math.exp(self.base - self.loaded_mean), 1.0)
+        self.probe_window = max(round(depth * unloaded), 1)
         self.began = now + duration  # the queue drains first
 
-    def _end_probe(
-        self, mean: float, spread: float, samples: int, now: float, duration: float
-    ) -> None:
-        has_fallen = mean < self.base - 0.1 and self.probe_window > 1
-        self.base, self.spread, self.base_samples = mean, spread, min(samples, LONGEST_ROUND)
+    def _end_probe(self, last: Round, now: float, duration: float) -> None:
+        error, was_narrowest = self._error(last), self.probe_window == 1
+        change = last.mean - self.base
+        is_new = abs(change) > error
+        self.base_samples = 0 if is_new else min(self.base_samples, last.samples)
+        self._absorb(last)
         self.probe_window, self.probed_at = 0, now
-        if has_fallen:  # so the old base was loaded, and this one may be too
-            self._begin_probe(self.loaded, DEEP_PROBE, now, duration)
+        if change < -max(error, 0.1) and not was_narrowest:  # the old base was loaded: is this one?
+            self._probe(DEEP_PROBE, now, duration)
             return
-        self.window = max(self.window * min(math.exp(self._aim() - self.loaded), 1.5), LEAST_WINDOW)
+        self.is_filling = self.loaded_mean < self.base + 0.1
+        if not self.is_filling:
+            fitting = self.loaded_crowd * math.exp(self._aim() - self.loaded_mean)
+            self.window = max(fitting, LEAST_WINDOW)
         self.high_window = self.window
-        self.is_filling = self.loaded < self.base + 0.1

@@ -7,23 +7,26 @@ more requests an estimate rests on, the smaller are the steps and the rarer the 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from flowdc.parc.runs import Runs
 from flowdc.parc.signals import Flight
 
-FIRST_RATE = 16.0
-LEAST_RATE = 0.02
+FIRST_RATE, LEAST_RATE = 16.0, 0.02
 MOST_GROWTH = 6.0  # e-folds a second
-STARTUP_CUT = 0.5
+STARTUP_CUT = 0.45
 
 # Confidence is a number of requests. Each time that many are served, the climb grows e-fold.
-LEAST_CONFIDENCE, MOST_CONFIDENCE = 3.0, 50.0
+LEAST_CONFIDENCE, MOST_CONFIDENCE = 4.0, 50.0
 QUICKEST_CLIMB = 0.25  # seconds for each e-fold
-UNDERCUT = 0.6  # this and STEP are shares of the estimate, times the confidence
-STEP = 0.12
+UNDERCUT, STEP = 0.6, 0.12  # shares of the estimate, times the confidence
 OLD_EVIDENCE = 30.0  # the most requests that count from before the previous refusal
 FADE = 0.8
+
+# Where a refusal costs a pause, the climb takes this many pauses for each e-fold.
+UNSURE_PATIENCE, SURE_PATIENCE, MOST_PATIENCE = 1.0, 6.0, 15.0
+AFTER_PAUSE, AFTER_BAN = 0.96, 0.8
 
 
 @dataclass
@@ -32,14 +35,15 @@ class RateLimit:
     estimate: float = 0.0  # 0 until the host has refused
     confidence: float = LEAST_CONFIDENCE
     climb: float = 0.0
-    patience: float = 0.0  # seconds for each e-fold of the climb, where a refusal costs a pause
-    step: float = 0.0
-    undercut: float = 0.0
-    floor: float = 0.0  # the lowest that the present episode of refusals may push the estimate
-    served: float = 0.0  # the evidence: requests served between refusals ...
-    seconds: float = 0.0  # ... and the time that took
+    patience: float = 0.0  # the least seconds for each e-fold of the climb
+    floor: float = 0.0  # the lowest that the present bunch of refusals may push the estimate
+    # The evidence: requests served between refusals, and the time that took.
+    served: float = 0.0
+    seconds: float = 0.0
     refused_serial: int = -1
     refused_at: float = 0.0
+    runs: Runs = field(default_factory=Runs)
+    sure_pauses: int = 0
 
     @property
     def is_known(self) -> bool:
@@ -51,60 +55,89 @@ class RateLimit:
         rate = self.rate + min(MOST_GROWTH, 1 / duration, self.rate / 2)
         if self.estimate:
             seconds = max(2 * duration, QUICKEST_CLIMB, self.patience)
-            requests = max(self.confidence, self.rate * seconds)
-            self.climb = min(self.climb + 1 / requests, 30.0)
-            rate = min(
-                rate, self.estimate * (1 - self.undercut + self.step * math.expm1(self.climb))
-            )
+            self.climb = min(self.climb + 1 / max(self.confidence, self.rate * seconds), 30.0)
+            lead = (STEP * math.expm1(self.climb) - UNDERCUT) / self.confidence
+            rate = min(rate, self.estimate * (1 + lead))
         self.rate = rate
 
-    def on_refusal(self, flight: Flight[Any], *, is_news: bool) -> None:
-        """`is_news` if the request left after the last cut. Others only refine that cut."""
-        hit = flight.rate
-        if self.refused_serial < 0:
-            self._guess(hit, flight)
-        else:
-            self._add_evidence(flight)
-        measured = self.served / self.seconds
-        if is_news and hit > 2 * measured and self.served > 2 * LEAST_CONFIDENCE:
-            measured = self._guess(hit, flight)  # the limit has risen, and the bucket overflowed
-        if is_news:
-            doubt = max(hit / measured - 1, 0.01)
-            self.confidence = _within(min(self.served / 2, 4 / doubt))
-            self.floor = hit * (1 - 4 / self.confidence)
-            # A host that allows no burst serves less than its limit over any climb.
-            measured = max(measured, (measured + hit) / 2 * (1 - 1.5 / self.confidence))
-        self.restart(max(min(measured, hit), self.floor), self.confidence)
-
     def restart(self, estimate: float, confidence: float) -> None:
-        self.estimate, self.confidence, self.climb = max(estimate, LEAST_RATE), confidence, 0.0
-        self.step, self.undercut = STEP / confidence, UNDERCUT / confidence
-        self.rate, self.patience = self.estimate * (1 - self.undercut), 0.0
+        self.estimate, self.climb = max(estimate, LEAST_RATE), 0.0
+        self.confidence = min(max(confidence, LEAST_CONFIDENCE), MOST_CONFIDENCE)
+        self.rate = self.estimate * (1 - UNDERCUT / self.confidence)
 
-    def restart_gently(self, estimate: float, step: float, patience: float) -> None:
-        """After a pause, in which the bucket filled, so that the evidence no longer holds."""
-        self.restart(estimate, LEAST_CONFIDENCE)
-        self.rate, self.undercut, self.step, self.patience = self.estimate, 0.0, step, patience
+    def assume(self, estimate: float, confidence: float) -> None:
+        """Go on from an estimate that does not start at an empty bucket."""
+        self.restart(estimate, confidence)
         self.refused_serial = -1
+        self.runs.begin()
 
-    def _guess(self, hit: float, flight: Flight[Any]) -> float:
-        guess = hit * (0.9 if self.patience else STARTUP_CUT)
-        self.served, self.seconds = 1.0, 1 / guess
+    def cut(self, flight: Flight[Any], hit: float) -> None:
+        """`flight` left at the rate `hit`, after the last cut, and was refused."""
+        runs, is_anchored = self.runs, self.refused_serial >= 0
+        is_telling = runs.end(flight, hit)
+        runs.begin()
+        self.patience *= FADE
+        if is_telling and runs.is_first:
+            estimate = max(hit * STARTUP_CUT, self.estimate if self.estimate < hit else 0)
+            self._anchor(flight, estimate, 1.0)
+            self.floor = 0.0
+            self.restart(estimate, LEAST_CONFIDENCE)
+            return
+        if is_anchored:
+            self._add_evidence(flight)
+        else:
+            self._anchor(flight, min(self.estimate, hit * 0.9), self.confidence)
+        estimate = min(self.served / self.seconds, hit)
+        confidence = min(max(self.served / 2, LEAST_CONFIDENCE), MOST_CONFIDENCE)
+        if is_telling:
+            refill = runs.refill_rate(estimate) * (1 - 1.5 / confidence)
+            if refill > estimate:  # the bucket overflowed, and the evidence falls short
+                confidence = min(confidence, 4 / (refill / estimate - 1))
+                estimate, self.seconds = refill, self.served / refill
+        self.floor = estimate * (1 - 4 / confidence)
+        self.restart(estimate, confidence)
+
+    def refine(self, flight: Flight[Any]) -> None:
+        """`flight` was refused, but had left before the last cut."""
+        if self.refused_serial >= 0:
+            self._add_evidence(flight)
+            measured = min(self.served / self.seconds, flight.rate)
+            self.restart(max(measured, self.floor), self.confidence)
+
+    def discount(self) -> None:
+        """A request failed for a reason of its own, and must not count as served."""
+        if self.refused_serial >= 0:
+            self.refused_serial += 1
+
+    def come_back(self, pause: float, average: float, *, was_ban: bool) -> None:
+        """After a pause. `average` was served from the end of the last pause to the end of this.
+
+        A quota allows just that average, and any other limit more.
+        """
+        runs, hit = self.runs, self.runs.last_hit
+        least = min(max(average, LEAST_RATE), hit)
+        if runs.is_first:
+            estimate, is_sure = max(least, hit * STARTUP_CUT), False
+        else:
+            estimate = runs.refill_rate(least)
+            # A short run is no ground for a deep cut.
+            gentlest = hit * min(4 / max(runs.last[0][0], 1), STARTUP_CUT)
+            estimate, is_sure = max(estimate, gentlest), estimate > gentlest
+        self.sure_pauses = self.sure_pauses + 1 if is_sure else 0
+        patience = min(SURE_PATIENCE * self.sure_pauses, MOST_PATIENCE) or UNSURE_PATIENCE
+        self.patience, runs.last = patience * pause, []
+        estimate = min(estimate * AFTER_PAUSE, hit * AFTER_BAN if was_ban else hit)
+        self.assume(estimate, MOST_CONFIDENCE / 3 if is_sure else LEAST_CONFIDENCE)
+
+    def _anchor(self, flight: Flight[Any], estimate: float, weight: float) -> None:
+        self.served, self.seconds = weight, weight / max(estimate, LEAST_RATE)
         self.refused_serial, self.refused_at = flight.serial, flight.sent_at
-        return guess
 
     def _add_evidence(self, flight: Flight[Any]) -> None:
         fade = FADE * min(1.0, OLD_EVIDENCE / self.served)
-        self.served *= fade
-        self.seconds *= fade
-        if flight.serial > self.refused_serial:
-            self.served += flight.serial - self.refused_serial - 1
-            self.seconds += flight.sent_at - self.refused_at
-            self.refused_serial, self.refused_at = flight.serial, flight.sent_at
-        else:  # overtaken by a later refusal, which counted this request as served
-            self.served -= 1
-        self.served, self.seconds = max(self.served, 0.1), max(self.seconds, 1e-6)
-
-
-def _within(confidence: float) -> float:
-    return min(max(confidence, LEAST_CONFIDENCE), MOST_CONFIDENCE)
+        # A refusal that a later one overtook was counted as served then.
+        served = max(flight.serial - self.refused_serial - 1, -1)
+        self.served = max(self.served * fade + served, 0.1)
+        self.seconds = self.seconds * fade + max(flight.sent_at - self.refused_at, 1e-6)
+        self.refused_serial = max(self.refused_serial, flight.serial)
+        self.refused_at = max(self.refused_at, flight.sent_at)

@@ -1,0 +1,63 @@
+"""What the runs of requests that end in a refusal say about a host's refill rate.
+
+A run that began with a full bucket has overdrawn it by exactly its depth when the refusal comes.
+The first run is steep, and later ones are gentler. Only one refill rate makes their overdrafts equal.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from flowdc.parc.signals import Flight
+
+MARK_EVERY = 1.02  # a run is marked each time its rate has grown by this factor
+MOST_MARKS = 24
+RATES_TRIED = 40
+TELLING_RUN = 4  # requests
+
+# [requests, seconds] from each mark to the refusal, the longest first.
+Run = list[list[float]]
+
+
+@dataclass
+class Runs:
+    marks: list[list[float]] = field(default_factory=list)  # [serial, sent at], of the present run
+    marked_rate: float = 0.0
+    first: Run = field(default_factory=list)
+    first_hit: float = 0.0  # the rate at which it was refused
+    last: Run = field(default_factory=list)
+    last_hit: float = 0.0
+
+    def mark(self, flight: Flight[Any], rate: float) -> None:
+        if len(self.marks) >= MOST_MARKS:
+            del self.marks[1 : MOST_MARKS // 2 : 2]
+        self.marks.append([flight.serial, flight.sent_at])
+        self.marked_rate = rate * MARK_EVERY
+
+    def begin(self) -> None:
+        self.marks, self.marked_rate = [], 0.0
+
+    def end(self, flight: Flight[Any], hit: float) -> bool:
+        """Returns whether the run counts. A few requests amid refusals do not."""
+        run = [[flight.serial - n, flight.sent_at - t] for n, t in self.marks if n < flight.serial]
+        if self.last and not (run and run[0][0] >= TELLING_RUN):
+            return False
+        self.last, self.last_hit = run or [[0.0, 0.0]], hit
+        if not self.first or hit > 1.5 * self.first_hit:  # the limit has risen
+            self.first, self.first_hit = self.last, hit
+        return True
+
+    @property
+    def is_first(self) -> bool:
+        return self.last == self.first
+
+    def refill_rate(self, least: float) -> float:
+        """The highest rate at which the last run overdrew as much as the first, or `least`."""
+        for step in range(RATES_TRIED):
+            rate = self.last_hit * (least / self.last_hit) ** ((step / RATES_TRIED) ** 2)
+            if _overdraft(self.last, rate) >= _overdraft(self.first, rate) - 0.5:
+                return max(rate, least)
+        return least
+
+
+def _overdraft(run: Run, refill: float) -> float:
+    return max(0.0, *(requests - refill * seconds for requests, seconds in run))

@@ -1,0 +1,305 @@
+"""Hosts and workers in virtual time, for PARC's tests. Everything follows from the seed."""
+
+import heapq
+import itertools
+import json
+import math
+import random
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass, field
+
+from flowdc.parc import Gate, Grant, Policy, Signal, Turns
+
+TIMEOUT, BRIEF_TIMEOUT = 15.0, 2.0
+
+
+@dataclass(frozen=True)
+class Host:
+    """How a host behaves. Times are in seconds."""
+
+    latency: float = 0.03  # the mean time to serve a request
+    sigma: float = 0.0  # its log-normal spread
+    rtt: float = 0.0002
+    rate: float = 0.0  # of a token bucket ...
+    burst: float = 1.0  # ... that holds this many tokens; 1 allows no burst
+    steps: tuple = ()  # (second, factor): the rate changes
+    quota: tuple = ()  # (requests, seconds) of a fixed window
+    says_when: bool = False  # the quota's refusals carry Retry-After
+    penalty: float = 0.0  # a refusal carries Retry-After, and all is refused until then
+    refusal: Signal = Signal.REFUSED
+    connections: int = 0  # more at once are refused
+    slots: int = 0  # more at once wait in a queue
+    bandwidth: float = 0.0  # bytes a second, shared by all bodies
+    size: int = 8_000
+    outage: tuple = (0.0, 0.0)  # between these seconds every request meets `outage_signal`
+    outage_signal: Signal = Signal.FORBIDDEN
+    noise: float = 0.0  # the share of requests that meet `noise_signal`, whatever the load
+    noise_signal: Signal = Signal.ERROR
+    broken: dict = field(default_factory=dict)  # item: the signal that it always meets
+    per_address: bool = False
+
+    @property
+    def capacity(self):
+        """Requests a second, for a client that knew all of the above."""
+        return min(
+            self.rate or math.inf,
+            self.quota[0] / self.quota[1] if self.quota else math.inf,
+            (self.connections or self.slots or math.inf) / self.latency,
+            (self.bandwidth or math.inf) / self.size,
+        )
+
+    def rate_at(self, now):
+        return self.rate * ([1] + [factor for second, factor in self.steps if second <= now])[-1]
+
+    def ideal_seconds(self, items):
+        seconds = 0.0
+        if self.steps:
+            while items > 0:
+                items, seconds = items - self.rate_at(seconds) / 100, seconds + 0.01
+        elif self.quota:
+            seconds = (math.ceil(items / self.quota[0]) - 1) * self.quota[1]
+        else:
+            seconds = (items - self.burst) / self.capacity
+        return seconds + self.latency + self.rtt + self.outage[1] - self.outage[0]
+
+
+class Server:
+    """The state that enforces a host's limits."""
+
+    def __init__(self, host, rng):
+        self.host, self.rng = host, rng
+        self.tokens, self.refilled_at, self.closed_until = host.burst, 0.0, 0.0
+        self.used, self.busy_until, self.link_free_at = Counter(), [], 0.0
+
+    def answer(self, item, now):
+        """(signal, when the headers leave, when the body has left, Retry-After, seconds queued)"""
+        host = self.host
+        if host.outage[0] <= now < host.outage[1]:
+            return host.outage_signal, now + host.latency, 0, None, 0
+        if item in host.broken or self.rng.random() < host.noise:
+            return host.broken.get(item, host.noise_signal), now + host.latency, 0, None, 0
+        while self.busy_until and self.busy_until[0] <= now:
+            heapq.heappop(self.busy_until)
+        if not self._admits(now):
+            wait = None
+            if host.penalty:
+                if now >= self.closed_until:
+                    self.closed_until = now + host.penalty
+                wait = math.ceil(self.closed_until - now - 1e-9)
+            elif host.says_when:
+                wait = math.ceil(host.quota[1] - now % host.quota[1])
+            return host.refusal, now + host.latency * self.rng.choice((0, 1)), 0, wait, 0
+        is_queued = host.slots and len(self.busy_until) >= host.slots
+        start = heapq.heappop(self.busy_until) if is_queued else now
+        served = start + host.latency * self.rng.lognormvariate(-(host.sigma**2) / 2, host.sigma)
+        heapq.heappush(self.busy_until, served)
+        sending = max(served, self.link_free_at)
+        if host.bandwidth:
+            self.link_free_at = sending + host.size / host.bandwidth
+        return Signal.SUCCESS, served, self.link_free_at, None, start - now + sending - served
+
+    def _admits(self, now):
+        host = self.host
+        if now < self.closed_until or 0 < host.connections <= len(self.busy_until):
+            return False
+        if host.quota:
+            self.used[now // host.quota[1]] += 1
+            return self.used[now // host.quota[1]] <= host.quota[0]
+        if not host.rate:
+            return True
+        earned = (now - self.refilled_at) * host.rate_at(now)
+        self.tokens, self.refilled_at = min(host.burst, self.tokens + earned), now
+        if self.tokens < 1:
+            return False
+        self.tokens -= 1
+        return True
+
+
+@dataclass(eq=False)
+class Task:
+    number: int
+    machine: int
+    gate: Gate
+    rows_left: int
+    is_holding: bool = False
+    is_recalled: bool = False
+    has_asked: bool = False
+    wake_at: float = math.inf
+
+
+class Run:
+    """Downloads `items` from `host`, in partitions spread over `machines`, as a worker would.
+
+    Timers fire on whole milliseconds and up to `jitter` late. A machine starts at most
+    `machine_rate` requests a second. With `is_live` false, a turn is only granted, and readings are
+    two seconds late.
+    """
+
+    def __init__(
+        self,
+        host,
+        items,
+        *,
+        seed=0,
+        policy=None,
+        partition=None,
+        machines=1,
+        addresses=None,
+        machine_rate=math.inf,
+        jitter=0.0005,
+        is_live=True,
+        until=36_000,
+    ):
+        self.host, self.items, self.policy = host, items, policy or Policy()
+        self.addresses, self.machine_rate = addresses or machines, machine_rate
+        self.jitter, self.is_live = jitter, is_live
+        self.rng, self.now = random.Random(seed), 0.0
+        self.verdicts, self.last_signal, self.tries = {}, {}, Counter()
+        self.sent, self.stretches, self.widths = [], [], []
+        self.refused = self.in_flight = self.most_in_flight = 0
+        self.last_success, self.summaries = 0.0, []
+        self.turns, self.tasks = Turns(self.policy), {}
+        self._servers = defaultdict(lambda: Server(host, self.rng))
+        self._events, self._order = [], itertools.count()
+        self._free_at, self._busy_at, self._canary = Counter(), {}, None
+        size = partition or items
+        self._partitions = deque(range(i, min(i + size, items)) for i in range(0, items, size))
+        for machine in [*range(machines)] * 2:
+            self._start_task(machine)
+        self._at(0.25, self._tick)
+        while self.tasks and self.now < until:
+            self.now, _, action, arguments = heapq.heappop(self._events)
+            action(*arguments)
+
+    @property
+    def stored(self):
+        return sum(signal is Signal.SUCCESS for signal in self.last_signal.values())
+
+    @property
+    def pace(self):
+        return self.host.ideal_seconds(self.items) / self.last_success
+
+    @property
+    def refused_share(self):
+        return self.refused / len(self.sent)
+
+    @property
+    def stretch(self):
+        """The 95th percentile of response time over unloaded response time."""
+        return sorted(self.stretches)[int(0.95 * len(self.stretches))]
+
+    def _at(self, time, action, *arguments):
+        heapq.heappush(self._events, (time, next(self._order), action, arguments))
+
+    def _start_task(self, machine):
+        if self._partitions:
+            rows = self._partitions.popleft()
+            task = Task(rows[0], machine, Gate(self.policy, now=self.now), len(rows))
+            self.tasks[task.number] = task
+            for row in rows:
+                task.gate.add(row)
+            self._update(task)
+
+    def _tick(self):
+        for task in self.tasks.values():
+            if task.is_holding:
+                is_busy = self.now - self._busy_at.get(task.machine, -1) < 0.05
+                reading = json.loads(json.dumps(task.gate.reading(self.now)))
+                self._at(self.now + 2 * (not self.is_live), self._report, task, reading, is_busy)
+        self.widths.append(sum(task.is_holding for task in self.tasks.values()))
+        self._decide()
+        self._at(self.now + 0.25, self._tick)
+
+    def _report(self, task, reading, is_busy):
+        self.turns.report(task.number, reading, busy=is_busy, now=self.now)
+
+    def _decide(self):
+        for order in self.turns.decide(self.now):
+            self._at(self.now + 0.001, self._obey, order)
+
+    def _obey(self, order):
+        task = self.tasks.get(order.task)
+        if not task or (task.is_holding and not self.is_live):
+            return
+        if isinstance(order, Grant) and task.is_holding == order.is_update:
+            task.gate.resume(order.memory, now=self.now, share=order.share)
+            task.gate.canary = self._canary
+            task.is_holding, task.has_asked = True, False
+        elif not isinstance(order, Grant) and task.is_holding:
+            task.is_recalled = True
+        self._update(task)
+
+    def _update(self, task):
+        gate = task.gate
+        while task.is_holding and not task.is_recalled and self._free_at[task.machine] <= self.now:
+            if not (flight := gate.take(self.now)):
+                break
+            self._send(task, flight)
+        while gate.verdicts:
+            row, verdict = gate.verdicts.pop()
+            assert row not in self.verdicts
+            self.verdicts[row] = verdict
+            task.rows_left -= 1
+        self._mind_turn(task)
+        if not task.rows_left and not gate.in_flight and self.tasks.pop(task.number, None):
+            self.summaries.append(gate.summary(self.now))
+            self._start_task(task.machine)
+        elif task.is_holding and not task.is_recalled and (ready := gate.ready_at()) < math.inf:
+            if self._free_at[task.machine] > max(ready, self.now):
+                self._busy_at[task.machine], wake = self.now, self._free_at[task.machine]
+            else:
+                wake = (int(max(ready, self.now) * 1000) + 1) / 1000
+                wake += self.jitter * self.rng.random() ** 4
+            if wake < task.wake_at - self.jitter:
+                task.wake_at = wake
+                self._at(wake, self._wake, task)
+
+    def _mind_turn(self, task):
+        gate = task.gate
+        must_wait = self.policy.max_connections and gate.in_flight
+        if task.is_holding and not must_wait and (task.is_recalled or not gate.waiting):
+            task.is_holding = task.is_recalled = False
+            memory = json.loads(json.dumps(gate.remember(self.now), allow_nan=False))
+            self.turns.release(task.number, memory, now=self.now)
+            self._decide()
+        if gate.waiting and not task.is_holding and not task.has_asked:
+            task.has_asked = True
+            address = str(task.machine % self.addresses)
+            self.turns.want(task.number, address, now=self.now, process=task.machine)
+            self._decide()
+
+    def _wake(self, task):
+        if task.wake_at <= self.now:
+            task.wake_at = math.inf
+            self._update(task)
+
+    def _send(self, task, flight):
+        host, now = self.host, self.now
+        self.sent.append(now)
+        self.tries[flight.job] += not flight.is_canary
+        self.in_flight += 1
+        self.most_in_flight = max(self.most_in_flight, self.in_flight)
+        if self.machine_rate < math.inf:
+            self._free_at[task.machine] = now + 1 / self.machine_rate
+        server = self._servers[task.machine % self.addresses if host.per_address else 0]
+        signal, headers_at, body_at, wait, queued = server.answer(flight.job, now)
+        end = max(headers_at, body_at) + host.rtt + self.jitter * self.rng.random() ** 4
+        if signal is Signal.SILENT:
+            end = now + (BRIEF_TIMEOUT if flight.is_brief else TIMEOUT)
+        elif signal is Signal.SUCCESS:
+            unloaded = host.latency + host.rtt + host.size / (host.bandwidth or math.inf)
+            self.stretches.append(1 + queued / unloaded)
+        elif signal is host.refusal or signal is Signal.FORBIDDEN:
+            self.refused += 1
+        self._at(end, self._land, task, flight, signal, headers_at + host.rtt - now, wait)
+
+    def _land(self, task, flight, signal, latency, wait):
+        self.in_flight -= 1
+        if not flight.is_canary:
+            self.last_signal[flight.job] = signal
+        if signal is Signal.SUCCESS:
+            self.last_success, self._canary = self.now, flight.job
+        task.gate.land(
+            flight, signal, now=self.now, latency=latency, size=self.host.size, retry_after=wait
+        )
+        self._update(task)
