@@ -28,6 +28,7 @@ WORKER_PACKAGES = (
     "boto3",
     "certifi",
     "idna",
+    "numpy",
     "orjson",
     "pillow",
     "protego",
