@@ -1,0 +1,120 @@
+"""One lane's share of one source, shuffled."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from flowdc.errors import InputError
+from flowdc.loaders.tokens.position import Cursor
+from flowdc.loaders.tokens.records import Array
+from flowdc.loaders.tokens.shares import Share
+from flowdc.loaders.tokens.sources.protocols import Source
+
+# Without a shuffle, a buffer only reads ahead. Checkpoints depend on its size.
+_PLAIN_BUFFER = 1024
+
+
+def random_numbers(seed: int, *purpose: int) -> np.random.RandomState:
+    """NumPy promises that these two never change their numbers, unlike its Generator."""
+    return np.random.RandomState(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=purpose)))
+
+
+@dataclass(frozen=True)
+class Ingredient:
+    """A source, and how the mix uses it."""
+
+    source: Source
+    label: str
+    weight: float
+    buffer_size: int  # 1 is no shuffle
+    seed: int | None
+
+
+@dataclass(frozen=True)
+class Lane:
+    """One of the readers, over all ranks and workers, that share an epoch's rows."""
+
+    number: int
+    count: int
+    epoch: int
+    entropy: int
+
+    def seed(self, configured: int | None) -> int:
+        return (self.entropy if configured is None else configured) + self.epoch
+
+
+class Feed:
+    def __init__(
+        self, ingredient: Ingredient, place: int, lane: Lane, cursor: Cursor, repeat: bool
+    ) -> None:
+        """`place` tells this source from others with the same seed."""
+        self._ingredient, self._place, self._lane = ingredient, place, lane
+        self._shuffles = ingredient.buffer_size > 1
+        self._buffers = self._laps(cursor) if repeat else self._lap(cursor)
+        self._unused: Array = np.empty(0)
+        self.cursor = cursor
+
+    def take(self, count: int) -> Array:
+        """The handles of the next `count` records, or of all that are left."""
+        taken = []
+        while count and not self.cursor.ended:
+            if len(self._unused):
+                handles, self._unused = self._unused[:count], self._unused[count:]
+                self.cursor = dataclasses.replace(self.cursor, used=self.cursor.used + len(handles))
+                count -= len(handles)
+                taken.append(handles)
+            else:
+                self.cursor, buffer = next(self._buffers, (Cursor(ended=True), self._unused))
+                self._unused = buffer[self.cursor.used :]
+        return np.concatenate(taken) if taken else np.empty(0, np.int64)
+
+    def _laps(self, start: Cursor) -> Iterator[tuple[Cursor, Array]]:
+        empty_laps = 0
+        while empty_laps < self._lane.count:
+            empty_laps += 1
+            for buffer in self._lap(start):
+                empty_laps = 0
+                yield buffer
+            start = Cursor(lap=start.lap + 1)
+        raise InputError(
+            f"{self._ingredient.label} has no records to repeat. Check its filters and columns."
+        )
+
+    def _lap(self, start: Cursor) -> Iterator[tuple[Cursor, Array]]:
+        """Each buffer in its final order, with the cursor that fills it again."""
+        size = self._ingredient.buffer_size if self._shuffles else _PLAIN_BUFFER
+        cursor, room = start, size
+        held: list[Array] = []
+        for piece, record, handles in self._read(start):
+            while len(handles) >= room:
+                yield cursor, self._shuffled(np.concatenate([*held, handles[:room]]), cursor)
+                handles, record = handles[room:], record + room
+                cursor, held, room = Cursor(start.lap, piece, record), [], size
+            held.append(handles)
+            room -= len(handles)
+        if room < size:
+            yield cursor, self._shuffled(np.concatenate(held), cursor)
+
+    def _read(self, start: Cursor) -> Iterator[tuple[int, int, Array]]:
+        """Handles from `start` on, each array after the piece and record where it begins."""
+        source, lane = self._ingredient.source, self._lane
+        # Shares rotate, or a lane with a small one would repeat it more than the others are.
+        rotation = start.lap + (lane.epoch if self._shuffles else 0)
+        share = Share(source.pieces, (lane.number + rotation) % lane.count, lane.count)
+        order = self._shuffled(share.piece_numbers(), Cursor(start.lap), of_pieces=True)
+        for piece in range(start.piece, len(order)):
+            record, wanted = 0, start.record if piece == start.piece else 0
+            for handles in source.handles(share.part(int(order[piece]))):
+                skipped = max(wanted - record, 0)
+                if skipped < len(handles):
+                    yield piece, record + skipped, handles[skipped:]
+                record += len(handles)
+
+    def _shuffled(self, items: Array, at: Cursor, of_pieces: bool = False) -> Array:
+        if not self._shuffles:
+            return items
+        purpose = self._lane.number, self._place, at.lap, at.piece, at.record, int(of_pieces)
+        numbers = random_numbers(self._lane.seed(self._ingredient.seed), *purpose)
+        return items[numbers.permutation(len(items))]

@@ -1,0 +1,84 @@
+"""The two interfaces of `tokenizers`, 0.2x and 1.x, behind one.
+
+Neither changes the caller's tokenizer, nor applies its truncation, padding or post-processor.
+"""
+
+import copy
+import itertools
+from typing import Any
+
+import numpy as np
+import tokenizers
+
+from flowdc.errors import InputError
+from flowdc.loaders.tokens.records import Array
+
+# Short texts are tokenized twice as fast in groups, with a marker after each. The marker is a
+# character that Unicode keeps for internal use.
+_MARKER = "\uffff"
+_SHORT_TEXT = 400
+_GROUP = 32
+
+
+class Classic:
+    """tokenizers 0.2x."""
+
+    def __init__(self, tokenizer: Any, specials_as_text: bool) -> None:
+        self.tokenizer, self._specials_as_text = copy.deepcopy(tokenizer), specials_as_text
+        self.tokenizer.no_truncation()
+        self.tokenizer.no_padding()
+
+    def tokenize(self, texts: list[str]) -> tuple[Array, Array]:
+        """All the ids, and how many each text has."""
+        self.tokenizer.encode_special_tokens = self._specials_as_text  # pickling forgets it
+        encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        ids = itertools.chain.from_iterable(encoding.ids for encoding in encodings)
+        return np.fromiter(ids, np.int64), np.fromiter(map(len, encodings), np.int64)
+
+
+class Compiled:
+    """tokenizers 1.x."""
+
+    def __init__(self, tokenizer: Any, specials_as_text: bool) -> None:
+        self._specials_as_text = specials_as_text
+        editable = isinstance(tokenizer, tokenizers.Tokenizer)
+        self.tokenizer = tokenizer.compile() if editable else tokenizer
+        self._marking = None
+        # The stretches between added tokens are tokenized apart. Only a normalizer can tell such
+        # a stretch from a whole text.
+        if editable and tokenizer.normalizer is None and tokenizer.piece_normalizer is None:
+            marking = copy.copy(tokenizer)
+            marking.add_tokens([_MARKER])
+            self._marking = marking.compile()
+
+    def tokenize(self, texts: list[str]) -> tuple[Array, Array]:
+        """All the ids, and how many each text has."""
+        if self._marking and sum(map(len, texts)) < _SHORT_TEXT * len(texts):
+            groups = (texts[first : first + _GROUP] for first in range(0, len(texts), _GROUP))
+            ids, _ = self._run(self._marking, [_MARKER.join([*group, ""]) for group in groups])
+            is_marker = ids == self._marking.token_to_id(_MARKER)
+            if len(ends := np.flatnonzero(is_marker)) == len(texts):  # or a text has one itself
+                return ids[~is_marker], np.diff(ends, prepend=-1) - 1
+        return self._run(self.tokenizer, texts)
+
+    def _run(self, tokenizer: Any, texts: list[str]) -> tuple[Array, Array]:
+        encodings = tokenizer.encode_batch(
+            texts,
+            add_special_tokens=False,
+            encode_special_tokens=self._specials_as_text,
+            padding=None,
+            truncation=None,
+        )
+        arrays = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
+        ids = np.concatenate(arrays or [np.empty(0)], dtype=np.uint32, casting="unsafe")
+        return ids, np.fromiter(map(len, arrays), np.int64)
+
+
+def adapt(tokenizer: Any, specials_as_text: bool) -> Classic | Compiled:
+    compiled_type = getattr(tokenizers, "CompiledTokenizer", None)
+    if not isinstance(tokenizer, (tokenizers.Tokenizer, compiled_type or ())):
+        raise InputError(
+            f"The tokenizer must be a tokenizers.Tokenizer, not {type(tokenizer).__name__}. Load "
+            "one with Tokenizer.from_file(), or pass a transformers tokenizer's backend_tokenizer."
+        )
+    return (Compiled if compiled_type else Classic)(tokenizer, specials_as_text)

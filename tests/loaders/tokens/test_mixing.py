@@ -1,0 +1,120 @@
+import itertools
+
+import pytest
+
+from flowdc.errors import InputError
+from tests.support.tokens import LOSSLESS, json_source, make_loader, numbered, read_texts, texts_of
+
+
+def of(prefix, texts):
+    return [text for text in texts if text.startswith(prefix)]
+
+
+def two_sources(folder, a, b, **spec_of_a):
+    return (
+        json_source(folder / "a", numbered("a", a), **spec_of_a),
+        json_source(folder / "b", numbered("b" * 9, b)),
+    )
+
+
+def test_weights_apply_to_records_whatever_their_length(tmp_path):
+    sources = two_sources(tmp_path, 3000, 3000, weight=3)
+    texts = read_texts(*sources, seq_len=500, mixing={"seed": 1})
+    assert len(of("a", texts)) / len(texts) == pytest.approx(0.75, abs=0.03)
+
+
+@pytest.mark.parametrize("chunk_size", [1, 7, 1000])
+def test_stop_ends_when_a_source_has_no_record_to_give(tmp_path, chunk_size):
+    sources, options = two_sources(tmp_path, 20, 500), {"pretokenize_batch_size": chunk_size}
+    texts = read_texts(*sources, mixing={"seed": 1}, **options)
+    unlimited = read_texts(*two_sources(tmp_path, 40, 500), mixing={"seed": 1}, **options)
+    assert texts == unlimited[: unlimited.index("a20")]
+
+
+@pytest.mark.parametrize("chunk_size", [1, 7, 1000])
+def test_drop_goes_on_without_it(tmp_path, chunk_size):
+    texts = read_texts(
+        *two_sources(tmp_path, 20, 200),
+        mixing={"seed": 1, "exhausted_policy": "drop"},
+        pretokenize_batch_size=chunk_size,
+    )
+    assert of("a", texts) == numbered("a", 20)
+    assert of("b", texts) == numbered("b" * 9, 200)
+
+
+def test_repeat_restarts_it_with_a_new_shuffle(tmp_path):
+    loader = make_loader(
+        *two_sources(tmp_path, 10, 50),
+        mixing={"seed": 1, "exhausted_policy": "repeat"},
+        shuffle={"seed": 1},
+        **LOSSLESS,
+    )
+    texts = texts_of(itertools.islice(loader, 100))
+    first, second = of("a", texts)[:10], of("a", texts)[10:20]
+    assert sorted(first) == sorted(second) == numbered("a", 10)
+    assert first != second
+    assert len(of("b", texts)) > 100
+
+
+def test_repeat_gives_a_tiny_source_to_every_rank(tmp_path):
+    loader = make_loader(
+        *two_sources(tmp_path, 1, 50),
+        mixing={"seed": 1, "exhausted_policy": "repeat"},
+        pretokenize_batch_size=10,
+        node_split=True,
+        node_rank=2,
+        node_world_size=3,
+        **LOSSLESS,
+    )
+    assert texts_of(itertools.islice(loader, 10)).count("a0") > 5
+
+
+def test_an_empty_source_cannot_be_repeated(tmp_path):
+    loader = make_loader(json_source(tmp_path, [" "]), mixing={"exhausted_policy": "repeat"})
+    with pytest.raises(InputError, match="no records to repeat"):
+        loader.next_batch()
+
+
+def test_weight_zero_leaves_a_source_out(tmp_path):
+    assert read_texts(*two_sources(tmp_path, 5, 5, weight=0)) == numbered("b" * 9, 5)
+
+
+def test_the_mixing_seed_decides_the_order(tmp_path):
+    sources = two_sources(tmp_path, 50, 50)
+    one, again, other = (read_texts(*sources, mixing={"seed": seed}) for seed in (1, 1, 2))
+    assert one == again != other
+
+
+def test_a_shuffle_stays_within_its_buffer_and_changes_with_the_epoch(tmp_path):
+    texts = numbered("", 100)
+    source = json_source(tmp_path, texts)
+    loader = make_loader(source, shuffle={"buffer_size": 10, "seed": 3}, **LOSSLESS)
+    first = texts_of(loader)
+    loader.reset()
+    second = texts_of(loader)
+    assert loader.epoch == 1
+    assert texts != first != second
+    assert sorted(first) == sorted(second) == sorted(texts)
+    assert all(abs(int(text) - place) < 10 for place, text in enumerate(first))
+    assert second == read_texts(source, shuffle={"buffer_size": 10, "seed": 4})
+
+
+def test_a_shuffle_reorders_the_files(tmp_path):
+    source = json_source(tmp_path, *(numbered(letter, 4) for letter in "abcdefgh"))
+    letters = [text[0] for text in read_texts(source, shuffle={"buffer_size": 2, "seed": 0})]
+    assert letters != sorted(letters)
+
+
+def test_a_shuffle_without_a_seed_differs_each_time(tmp_path):
+    source = json_source(tmp_path, numbered("a", 50))
+    assert read_texts(source, shuffle=True) != read_texts(source, shuffle=True)
+
+
+def test_a_dataset_can_opt_out_of_the_shuffle(tmp_path):
+    texts = read_texts(
+        *two_sources(tmp_path, 30, 30, shuffle=False),
+        shuffle={"seed": 1},
+        mixing={"exhausted_policy": "drop"},
+    )
+    assert of("a", texts) == numbered("a", 30)
+    assert of("b", texts) != numbered("b" * 9, 30)

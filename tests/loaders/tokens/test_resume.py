@@ -1,0 +1,165 @@
+import io
+import itertools
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from flowdc.errors import InputError
+from tests.support.tokens import (
+    LOSSLESS,
+    json_source,
+    listed,
+    make_loader,
+    make_tokenizer,
+    numbered,
+    rows_of,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
+
+def take(loader, count):
+    return listed(loader.next_batch() for _ in range(count))
+
+
+def mixed_sources(folder):
+    return (
+        json_source(folder / "a", numbered("a", 30), ["", "long " * 30], numbered("A", 25)),
+        json_source(folder / "b", numbered("b", 35), streaming=False, weight=0.5),
+    )
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    return mixed_sources(tmp_path_factory.mktemp("corpus"))
+
+
+@settings(max_examples=15)
+@given(
+    options=st.fixed_dictionaries(
+        {
+            "shuffle": st.sampled_from([False, {"buffer_size": 8}, {"seed": 2}]),
+            "mixing": st.fixed_dictionaries(
+                {"exhausted_policy": st.sampled_from(["stop", "repeat", "drop"])}
+            ),
+            "pretokenize_batch_size": st.integers(1, 40),
+            "seq_len": st.integers(5, 20),
+            "drop_last": st.booleans(),
+            "return_boundaries": st.booleans(),
+        }
+    )
+)
+def test_resumes_exactly_from_any_batch(sources, options):
+    original, resumed = (make_loader(*sources, **LOSSLESS | options) for _ in range(2))
+    states, batches = [], []
+    for _ in range(24):
+        states.append(json.dumps(original.state_dict()))
+        batches += take(original, 1)
+    for done, state in enumerate(states[:-2]):
+        resumed.load_state_dict(json.loads(state))
+        assert take(resumed, 2) == batches[done : done + 2]
+        assert json.dumps(resumed.state_dict()) == states[done + 2]
+
+
+def test_resumes_with_workers_of_which_some_have_finished(tmp_path):
+    source = json_source(tmp_path, numbered("a", 40), numbered("b", 6), numbered("c", 25))
+    options = {"num_workers": 3, "pretokenize_batch_size": 4, "shuffle": {"buffer_size": 5}}
+    original, resumed = (make_loader(source, **options) for _ in range(2))
+    steps = [(listed([batch]), original.state_dict()) for batch in original]
+    for done in (0, 1, 3, 5):
+        resumed.load_state_dict(steps[done][1])
+        assert listed(resumed) == [batch for (batch,), _ in steps[done + 1 :]]
+
+
+def test_resumes_deep_in_a_file_and_with_another_batch_size(tmp_path):
+    source = json_source(tmp_path, numbered("a", 4000))
+    options = {"seq_len": 100, "shuffle": {"buffer_size": 300}}
+    original, resumed = (make_loader(source, batch_size=size, **options) for size in (4, 7))
+    take(original, 30)
+    file = io.BytesIO()
+    torch.save(original.state_dict(), file)
+    resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    assert rows_of(resumed) == rows_of(original)
+
+
+def test_a_checkpoint_after_an_epoch_goes_on_with_the_next(sources):
+    original, resumed = (make_loader(*sources, shuffle=True) for _ in range(2))
+    list(original)
+    resumed.load_state_dict(original.state_dict())
+    assert listed(resumed) == listed(original) != []
+    assert resumed.epoch == 1
+
+
+def test_one_checkpoint_serves_all_ranks_with_equal_batches(sources):
+    options = {"node_split": True, "node_world_size": 2, "equal_batches": True, "shuffle": True}
+    first, second, resumed = (make_loader(*sources, node_rank=n, **options) for n in (0, 1, 1))
+    assert take(first, 2) != take(second, 2)
+    resumed.load_state_dict(first.state_dict())
+    assert take(resumed, 12) == take(second, 12)
+
+
+def test_the_data_may_move_and_gain_a_cache(tmp_path):
+    original = make_loader(*mixed_sources(tmp_path / "old"), shuffle=True)
+    take(original, 2)
+    state, expected = original.state_dict(), take(original, 12)
+    shutil.rmtree(tmp_path / "old")
+    resumed = make_loader(*mixed_sources(tmp_path / "new"), shuffle=True, cache_dir=tmp_path / "c")
+    resumed.load_state_dict(state)
+    assert take(resumed, 12) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"num_workers": 2}, r"another num_workers \(1, now 2\)"),
+        ({"node_split": True, "node_rank": 1, "node_world_size": 2}, "another rank"),
+        ({"tokenizer": make_tokenizer(merges=[("a", "b")])}, "another tokenizer"),
+        ({"shuffle": True}, "another shuffle"),
+        ({"mixing": {"seed": 1}}, "another mixing"),
+        ({"record_separator": "\n"}, "another dataset"),
+        (LOSSLESS, "another use of special tokens"),
+    ],
+)
+def test_refuses_a_checkpoint_of_another_setup(sources, change, message):
+    state = make_loader(*sources).state_dict()
+    with pytest.raises(InputError, match=message):
+        make_loader(*sources, **change).load_state_dict(state)
+
+
+def test_refuses_other_data_newer_versions_and_strangers(tmp_path):
+    state = make_loader(json_source(tmp_path, ["a"])).state_dict()
+    loader = make_loader(json_source(tmp_path, ["a", "b"]))
+    for given_state, message in [
+        (state, "another dataset"),
+        (state | {"version": 2}, "version 2.*Upgrade"),
+        ({"model": {}}, "not a TrainingDataLoader's checkpoint"),
+        (loader.state_dict() | {"position": {}}, "not a TrainingDataLoader's checkpoint"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            loader.load_state_dict(given_state)
+
+
+def version_1_loader(folder):
+    return make_loader(
+        *mixed_sources(folder),
+        json_source(folder / "c", numbered("c", 2500), streaming=False, weight=4),
+        json_source(folder / "d", numbered("d", 2500), shuffle=False, weight=4),
+        shuffle={"buffer_size": 8},
+        mixing={"seed": 7, "exhausted_policy": "repeat"},
+        pretokenize_batch_size=16,
+        **LOSSLESS,
+    )
+
+
+def test_a_version_1_checkpoint_resumes_for_ever(tmp_path):
+    """The fixture was written by the first release. Never write it anew."""
+    saved = json.loads((Path(__file__).parent / "checkpoint_v1.json").read_text())
+    loader = version_1_loader(tmp_path)
+    loader.load_state_dict(saved["state"])
+    inputs = (batch[0].flatten().tolist() for batch in itertools.islice(loader, 20))
+    assert list(inputs) == saved["next_inputs"]

@@ -1,0 +1,42 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flowdc.loaders.tokens.tokenizing import adapt
+from tests.support.tokens import ids_of, make_tokenizer
+
+MERGES = [("a", "b"), (" ", "a"), (" ", " ")]
+SPLIT = {"type": "Split", "behavior": "Isolated", "invert": False}
+TOKENIZERS = {
+    "plain": make_tokenizer(MERGES),
+    "looks ahead": make_tokenizer(
+        MERGES, pre_tokenizer=SPLIT | {"pattern": {"Regex": r" ?\p{L}+|\s+(?!\S)|\s+"}}
+    ),
+    "strips": make_tokenizer(
+        MERGES, normalizer={"type": "Strip", "strip_left": True, "strip_right": True}
+    ),
+    "prepends once": make_tokenizer(
+        MERGES, pre_tokenizer={"type": "Metaspace", "replacement": "_", "prepend_scheme": "first"}
+    ),
+}
+PARTS = st.sampled_from(["a", "b", " ", "\n", "é", "\u4e16", "<|eos|>", "<|", "eos|>"])
+TEXTS = st.lists(st.lists(PARTS, max_size=6).map("".join), max_size=70)
+
+
+@pytest.mark.parametrize("name", TOKENIZERS)
+@given(texts=TEXTS, odd=st.sampled_from([[], [], ["a\uffffb"], ["ab " * 9000]]))
+def test_a_batch_has_the_ids_of_its_texts_taken_alone(name, texts, odd):
+    tokenizer, texts = TOKENIZERS[name], [*odd, *texts]
+    before = tokenizer.to_str()
+    ids, lengths = adapt(tokenizer, specials_as_text=False).tokenize(texts)
+    expected = [ids_of(text, tokenizer) for text in texts]
+    assert ids.tolist() == [token for record in expected for token in record]
+    assert lengths.tolist() == list(map(len, expected))
+    assert tokenizer.to_str() == before
+
+
+@pytest.mark.skipif(not hasattr(TOKENIZERS["plain"], "compile"), reason="needs tokenizers 1.x")
+def test_takes_a_compiled_tokenizer():
+    tokenizer = TOKENIZERS["plain"]
+    ids, _ = adapt(tokenizer.compile(), specials_as_text=False).tokenize(["ab a"])
+    assert ids.tolist() == ids_of("ab a", tokenizer)
