@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from flowdc.errors import InputError
 from flowdc.settings.option import option
 
 ResizeMode = Literal["keep_ratio", "keep_ratio_largest", "center_crop", "border"]
@@ -43,6 +44,18 @@ class ImageOptions:
     max_pixels: int = option(
         100_000_000, "never decode or make an image larger than this", "N", fixed=True, least=1
     )
+
+    def __post_init__(self) -> None:
+        shapes = self.resize_mode != ImageOptions.resize_mode or self.resize_only_if_bigger
+        if shapes and self.image_size is None:
+            raise InputError(
+                "--resize-mode and --resize-only-if-bigger need a size. Add --image-size N."
+            )
+        if self.encode_quality != ImageOptions.encode_quality and not self.encodes_images:
+            raise InputError(
+                "--encode-quality has no effect on images that are stored untouched. "
+                "Add --image-size N or --encode-format."
+            )
 
     @property
     def encodes_images(self) -> bool:

@@ -1,18 +1,23 @@
+import hashlib
 import io
 import struct
 import zlib
 
 import numpy as np
+import orjson
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageOps
 
+import flowdc
+from flowdc.demo.origin import DemoOrigin
 from flowdc.format.outcomes import Reason, Rejected
 from flowdc.settings.images import ImageOptions
 from flowdc.worker.images import process_image
+from tests.support.datasets import tar_members
 
-pytestmark = pytest.mark.filterwarnings("ignore:::PIL.Image", "ignore:::PIL.JpegImagePlugin")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:Image size")
 
 RED, GREEN, BLUE, BLACK, WHITE = (255, 0, 0), (0, 255, 0), (0, 0, 255), (0, 0, 0), (255, 255, 255)
 
@@ -55,6 +60,14 @@ def test_images_are_decoded_only_when_asked():
     for name in ("image_size", "min_image_size", "max_aspect_ratio", "check_images"):
         assert ImageOptions(**{name: 1}).decodes_images
     assert ImageOptions(encode_format="png").decodes_images
+
+
+@pytest.mark.parametrize(
+    "options", [{"resize_mode": "border"}, {"resize_only_if_bigger": True}, {"encode_quality": 80}]
+)
+def test_options_that_would_do_nothing_are_refused(options):
+    with pytest.raises(flowdc.InputError, match="Add --image-size"):
+        ImageOptions(**options)
 
 
 @pytest.mark.parametrize(
@@ -239,3 +252,25 @@ def test_damage_ends_in_a_picture_or_a_rejection(name, changes):
         assert min(stored(bytes(body), image_size=8, max_pixels=10**6).size) == 8
     except Rejected as rejection:
         assert rejection.reason in (Reason.UNDECODABLE, Reason.TOO_MANY_PIXELS)
+
+
+def test_a_download_records_both_versions_of_each_image(tmp_path):
+    with DemoOrigin() as origin:
+        manifest = origin.image_manifest(16)
+        flowdc.download(manifest, tmp_path / "raw", allow_private=True)
+        options = {"image_size": 32, "resize_mode": "center_crop", "max_aspect_ratio": 1.4}
+        status = flowdc.download(manifest, tmp_path / "small", allow_private=True, **options)
+    raw, small = tar_members(tmp_path / "raw"), tar_members(tmp_path / "small")
+    sizes = {
+        name: Image.open(io.BytesIO(body)).size for name, body in raw.items() if ".jpg" in name
+    }
+    kept = [name for name, size in sizes.items() if max(size) / min(size) <= 1.4]
+    assert status.successes == len(kept) and status.failures == {"filtered": 16 - len(kept)}
+    for name in kept:
+        fields = orjson.loads(small[name.replace(".jpg", ".json")])
+        assert (fields["original_width"], fields["original_height"]) == sizes[name]
+        assert fields["original_sha256"] == hashlib.sha256(raw[name]).hexdigest()
+        assert fields["sha256"] == hashlib.sha256(small[name]).hexdigest()
+        assert (fields["stored_width"], fields["stored_height"]) == (32, 32)
+        assert Image.open(io.BytesIO(small[name])).size == (32, 32)
+    assert flowdc.verify(tmp_path / "small").ok
