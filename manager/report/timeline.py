@@ -34,7 +34,7 @@ class Timeline:
     def rate_of(self, moments: ArrayLike, weights: ArrayLike | None = None) -> Values:
         """Events, or their weights, for each second of each bin."""
         bins = np.minimum(self._place(moments) // self.step, self.bins - 1).astype(int)
-        return np.bincount(bins, weights, self.bins).astype(float) / self.step
+        return np.asarray(np.bincount(bins, weights, self.bins) / self.step)
 
     def mean_of(self, starts: ArrayLike, ends: ArrayLike, levels: ArrayLike) -> Values:
         """Each bin's mean of levels that each hold from their start to their end."""

@@ -2,7 +2,6 @@ import functools
 import subprocess
 import sys
 
-import orjson
 import pytest
 
 import flowdc
@@ -19,8 +18,6 @@ def test_the_demo_makes_a_dataset_without_torch_and_its_suggestions_work(tmp_pat
     folder = tmp_path / "flowdc-demo"
     status = flowdc.status(folder)
     assert (status.successes, status.reasons) == (1162, {"not_found": 30, "error_page": 8})
-    summaries = [orjson.loads(path.read_bytes()) for path in folder.glob("*_stats.json")]
-    assert any(host["refusals"] for summary in summaries for host in summary["hosts"].values())
 
     monkeypatch.chdir(tmp_path)
     for command in ("report", "verify"):

@@ -18,12 +18,15 @@ from flowdc.settings import Settings
 
 
 class Sizes(BaseHTTPRequestHandler):
-    """/declared/N and /undeclared/N have N bytes, /secret/ is disallowed, and the rest is dead."""
+    """/declared/N and /undeclared/N have N bytes, /secret/ is disallowed, and /busy/ refuses."""
 
     def do_GET(self):
         self.server.paths.append(self.path)
         _, kind, size, *_ = [*self.path.split("/"), ""]
-        self.send_response(200 if kind in ("declared", "undeclared", "robots.txt") else 404)
+        statuses = {"declared": 200, "undeclared": 200, "robots.txt": 200, "busy": 429}
+        self.send_response(statuses.get(kind, 404))
+        if kind == "busy":
+            self.send_header("Retry-After", "86400")
         if kind == "declared":
             self.send_header("Content-Length", size)
         self.end_headers()
@@ -99,6 +102,11 @@ def test_endless_items_give_only_a_lower_bound(estimate, server):
     text = estimate([f"undeclared/{10**12}"] * 2, "--allow-private")
     assert "at least 4.0 MB, and perhaps far more" in text
     assert server.sent < 100_000_000
+
+
+def test_a_host_that_turns_us_away_is_not_called_dead(estimate):
+    text = estimate(["busy"] * 3, "--allow-private", status=1)
+    assert "hosts turned away 3" in text and "Dead links" not in text
 
 
 def test_the_address_rules_hold(estimate, server):
