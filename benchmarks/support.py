@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _NGINX_CONFIG = """
+{user}
 daemon off;
 master_process off;
 pid nginx.pid;
@@ -74,13 +75,18 @@ def serve_files(files: Path) -> Iterator[FileServer]:
         ports = {"http": free_port(), "https": free_port()}
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         paths = " ".join(f"{kind}_temp_path temp;" for kind in kinds)
-        config = _NGINX_CONFIG.format(files=files.absolute(), temporary_paths=paths, **ports)
+        user = "user root;" if os.geteuid() == 0 else ""  # its default user may not exist
+        config = _NGINX_CONFIG.format(
+            user=user, files=files.absolute(), temporary_paths=paths, **ports
+        )
         Path(home, "nginx.conf").write_text(config)
         command = [program("nginx"), "-p", home, "-c", "nginx.conf", "-e", "error.log"]
         with subprocess.Popen(command) as nginx:
             try:
                 while nginx.poll() is None and not Path(home, "nginx.pid").exists():
                     time.sleep(0.02)
+                if nginx.returncode is not None:
+                    sys.exit(f"nginx did not start: {Path(home, 'error.log').read_text()}")
                 yield FileServer(ports, Path(home, "certificate.pem"))
             finally:
                 nginx.terminate()

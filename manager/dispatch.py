@@ -150,8 +150,7 @@ class Dispatcher:
             is_light = cored >= engine.slots
             if is_light and not self._has_idle_time(tasks):
                 break
-            spare = 1 if is_light else engine.machines
-            part = self._backlog.take(active, functools.partial(self._admits, active, spare))
+            part = self._backlog.take(active, functools.partial(self._admits, active, is_light))
             if part is None:
                 break
             if task := await self._submit(part, is_light, postponed):
@@ -172,13 +171,14 @@ class Dispatcher:
             and sum(map(_cpu, tasks)) < _IDLE_BELOW * slots
         )
 
-    def _admits(self, active: Counter[str | None], spare: int, part: Part) -> bool:
-        """Beyond a host's turns, `spare` tasks may wait warm, to take over without a gap."""
+    def _admits(self, active: Counter[str | None], is_light: bool, part: Part) -> bool:
+        """Beyond a host's turns, some tasks wait warm: to take over, or to try a wider front."""
         if (host := part.main_host) is None:
             return True
         if time.monotonic() < self._unlinked_until:
             return self._crew.hosts.has_free_turn(host)
-        return active[host] < self._crew.hosts.width(host) + spare
+        width = self._crew.hosts.width(host)
+        return active[host] < width + (1 if is_light else max(self._engine.machines, 3 * width))
 
     async def _submit(
         self, part: Part, is_light: bool, postponed: list[Part]

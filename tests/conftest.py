@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.minio import Minio
+from tests.support.origin import Origin
 
 # Nothing may call out, and the commands under test are those of this interpreter.
 os.environ.update(
@@ -44,3 +45,9 @@ def bucket(minio, monkeypatch):
     for name, value in minio.environment.items():
         monkeypatch.setenv(name, value)
     return minio.new_bucket()
+
+
+@pytest.fixture
+def origin():
+    with Origin() as host:
+        yield host

@@ -43,6 +43,7 @@ class Turn:
     memory: Memory | None
     share: float
     notes: dict[str, Any]
+    is_update: bool = False  # for a present holder, and void if it has released the host since
 
 
 @dataclass(frozen=True, kw_only=True)

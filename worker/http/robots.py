@@ -60,7 +60,9 @@ def opt_out(header_values: Iterable[str], honoured: Collection[str]) -> str | No
         applies = True
         for directive in value.lower().split(","):
             agent, colon, rest = directive.strip().partition(":")
-            if colon and not agent.startswith(_DIRECTIVES_WITH_VALUES) and " " not in agent.strip():
+            if agent.startswith(_DIRECTIVES_WITH_VALUES):
+                continue
+            if colon and " " not in agent.strip():  # a date has spaces before its colons
                 applies, directive = agent.strip() in (AGENT, "*"), rest
             for word in directive.split() if applies else ():
                 if (word := "noindex" if word == "none" else word) in honoured:

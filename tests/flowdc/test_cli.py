@@ -1,0 +1,41 @@
+import sys
+
+import pytest
+
+from tests.support.runs import LOCAL, run, write_manifest
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("missing.csv -o out", "missing.csv"),
+        ("manifest.parquet -o out --label-col species", "species"),
+        ("manifest.parquet -o out --config typo.yaml", '"timeout"'),
+        ("manifest.parquet -o typo.yaml/out", "Cannot write"),
+        ("manifest.parquet -o s3://bucket/x", "--upload"),
+        ("manifest.parquet", "-o OUT"),
+    ],
+)
+def test_bad_input_gets_one_message(origin, tmp_path, words, message):
+    write_manifest(tmp_path, origin.photo_urls(1))
+    (tmp_path / "typo.yaml").write_text("timeuot: 3")
+    result = run(*LOCAL, *words.split(), "--allow-private", cwd=tmp_path)
+    assert (result.returncode, result.stderr.count("\n"), origin.requests) == (2, 1, [])
+    assert message in result.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_config_can_hold_the_whole_job_and_local_modules_do_not_interfere(origin, tmp_path):
+    write_manifest(tmp_path, origin.photo_urls(1))
+    (tmp_path / "job.yaml").write_text("manifest: manifest.parquet\noutput: o\nallow_private: true")
+    (tmp_path / "aiohttp.py").write_text("raise SystemExit(9)")
+    assert run(*LOCAL, "--config", "job.yaml", cwd=tmp_path).returncode == 0
+    assert (tmp_path / "o/00000.tar").exists()
+
+
+@pytest.mark.parametrize("words", [["--help"], ["download", "--help"]])
+def test_help_imports_nothing_heavy(words):
+    result = run(sys.executable, "-X", "importtime", "-m", "flowdc", *words)
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "flowdc.cli" in imported
+    assert not imported & {"aiohttp", "boto3", "numpy", "pandas", "pyarrow", "pydantic", "torch"}
