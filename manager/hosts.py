@@ -82,7 +82,8 @@ class Hosts:
             host = self._busy[name]
             for decision in host.turns.decide(now):
                 if isinstance(decision, Grant):
-                    turn = Turn(name, decision.memory, decision.share, host.notes)
+                    notes = {} if decision.is_update else host.notes
+                    turn = Turn(name, decision.memory, decision.share, notes, decision.is_update)
                     self._send(decision.task, turn)
                 else:
                     self._send(decision.task, GiveBack(name))

@@ -6,10 +6,12 @@ out, and after `max_wait` the host is parked.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
-from flowdc.parc.signals import Signal, Verdict
+from flowdc.parc.signals import Flight, Shutout, Signal, Verdict
 
 SUSPICIOUS_RUN = 3
+LOCKOUT_RUN = 8
 LONGEST_RUN = 48
 FIRST_WAIT, WAIT_GROWTH, LONGEST_WAIT = 0.25, 1.3, 15.0
 
@@ -31,6 +33,10 @@ class Circuit:
     has_timed_out: bool = False
     run: int = 0  # failures since the last good answer
     run_began: float = 0.0
+    run_grew_at: float = 0.0
+    adjacent: int = 0  # refusals with no other request between them
+    failed_serial: int = 0
+    outages: int = 0
     tolerated_run: int = SUSPICIOUS_RUN  # grows on a host with many private or broken URLs
     is_open: bool = False
     is_refusing: bool = False  # it was refusals that opened the circuit
@@ -49,13 +55,17 @@ class Circuit:
         self.is_open, self.is_refusing, self.is_paused = True, is_refusing, False
         self.opened_at, self.failed_probes = now, 0
 
-    def close(self) -> bool:
-        """A probe worked. Returns whether the host had really shut us out."""
+    def close(self) -> Shutout | None:
+        """A probe worked. Returns how the host had shut us out, if it really had."""
         self.is_open = False
-        was_shut = self.is_paused or self.failed_probes > 0
-        if not was_shut and not self.is_refusing:
-            self.tolerated_run = min(2 * self.tolerated_run, LONGEST_RUN)
-        return was_shut
+        if self.is_paused:
+            return Shutout.RETRY_AFTER
+        if self.failed_probes:
+            return Shutout.LOCKOUT if self.is_refusing else Shutout.BAN
+        if self.is_refusing:
+            return Shutout.CLOSED_BRIEFLY
+        self.tolerated_run = min(2 * self.tolerated_run, LONGEST_RUN)
+        return None
 
     def pause(self, seconds: float, now: float, max_wait: float) -> None:
         if not self.is_open:
@@ -65,18 +75,22 @@ class Circuit:
         if seconds > max_wait:
             self._end(Verdict.LONG_WAIT, now)
 
-    def on_failure(self, signal: Signal, sent_at: float, now: float) -> None:
+    def on_failure(self, signal: Signal, flight: Flight[Any], now: float) -> None:
         """For a request that was no probe."""
         is_refusal = signal is Signal.REFUSED
+        if is_refusal and flight.serial > self.failed_serial + 1:
+            self.run = self.adjacent = 0  # those between may yet be served
+        self.adjacent += is_refusal
+        self.failed_serial = max(self.failed_serial, flight.serial)
         if not self.run:
             self.run_began = now
         # Refusals come in bunches. Only those that outlast our reaction mean a closed door.
-        if not is_refusal or not self.run or sent_at >= self.run_began:
-            self.run += 1
+        if not is_refusal or not self.run or flight.sent_at >= self.run_grew_at:
+            self.run, self.run_grew_at = self.run + 1, now
         if self.is_open:
             return
         if is_refusal:
-            is_suspicious = self.run >= SUSPICIOUS_RUN
+            is_suspicious = self.run >= (2 if self.adjacent >= LOCKOUT_RUN else SUSPICIOUS_RUN)
         elif self.has_served or signal in _NO_ANSWER:
             is_suspicious = self.run >= self.tolerated_run
         else:
@@ -88,6 +102,7 @@ class Circuit:
 
     def on_failed_probe(self, signal: Signal, now: float, max_wait: float, jobs: int) -> None:
         self.failed_probes += 1
+        self.outages += self.failed_probes == 1
         is_refusal = signal is Signal.REFUSED
         if self.has_served or (is_refusal and jobs >= MANY_JOBS):
             has_hope = True

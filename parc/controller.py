@@ -8,7 +8,7 @@ from flowdc.parc.crowd import CrowdLimit
 from flowdc.parc.noise import Noise, error_noise
 from flowdc.parc.pipe import FIRST_WINDOW, Pipe
 from flowdc.parc.rate import MOST_CONFIDENCE, RateLimit
-from flowdc.parc.signals import Flight, State
+from flowdc.parc.signals import Flight, Shutout, State
 
 HEADROOM = 4.0  # how far the pacing rate may run ahead of what the window allows
 SHORTEST = 1e-4  # seconds; a clock may give a request no time at all
@@ -28,8 +28,6 @@ class Controller:
     is_draining: bool = False  # no request has been served since the last cut
     paced_at: float = -1.0  # when the pacer last held a request back
     crowded_at: float = -1.0  # when the window was last full
-    reopened_at: float = 0.0  # the end of the last pause ...
-    served_by_then: int = 0  # ... and the count at that time
 
     @property
     def state(self) -> State:
@@ -48,15 +46,18 @@ class Controller:
         """What the pacer and the window allow together."""
         return min(self.limit.rate, self.window / self.duration if self.duration else math.inf)
 
-    def on_served(self, flight: Flight[Any], now: float, seconds: float | None) -> None:
-        """`seconds` is the response time, if it says something about the host's load."""
+    def on_served(
+        self, flight: Flight[Any], now: float, seconds: float | None, lagged: bool
+    ) -> None:
+        """`seconds` is the response time, if it is an item's. If `lagged`, it may be too long."""
         limit, pipe, crowd, sent_at = self.limit, self.pipe, self.crowd, flight.sent_at
         self.served += 1
         weight = 1 / self.served if self.served < 32 else 1 / 32
         self.duration += (now - sent_at + SHORTEST - self.duration) * weight
         duration = self.duration
         if seconds is not None:
-            pipe.on_sample(seconds + SHORTEST, flight.crowd, now, duration, self.crowded_at)
+            seconds = pipe.excuse(seconds + SHORTEST) if lagged else seconds + SHORTEST
+            pipe.on_sample(seconds, flight.crowd, now, duration, self.crowded_at)
         if sent_at >= self.cut_at:
             self.is_draining = False
             crowd.on_served(flight.crowd)
@@ -67,7 +68,7 @@ class Controller:
         if self.crowded_at >= sent_at:
             if not 0 < crowd.cap <= self.window:
                 pipe.widen(seconds)
-            elif crowd.on_served_at_cap() and limit.rate * duration > crowd.held:
+            elif crowd.on_served_at_cap() and limit.rate * duration > 1.1 * crowd.held:
                 # Climb from the present goodput, until a refusal shows the cap again.
                 limit.assume(crowd.held / duration, MOST_CONFIDENCE / 4)
         self._fit_window()
@@ -81,6 +82,8 @@ class Controller:
         if is_news := flight.sent_at > self.cut_at:
             hit = self._hit(flight)
             self.cut_at, self.is_draining = now, True
+            if crowd.is_proven and crowd.cap:
+                limit.assume(hit, MOST_CONFIDENCE / 4)  # in case this refusal disproves the cap
             crowd.on_refusal(flight.crowd)
             if crowd.is_proven:
                 limit.assume(HEADROOM * crowd.cap / self.duration, MOST_CONFIDENCE)
@@ -88,7 +91,8 @@ class Controller:
                 limit.cut(flight, hit)
         else:
             crowd.on_late_refusal(flight.crowd)
-            limit.refine(flight)
+            if not crowd.is_proven:
+                limit.refine(flight)
         if noise.is_unmoved_by(limit.estimate):
             self.limit, self.crowd = RateLimit(limit.rate), CrowdLimit()
         self._fit_window()
@@ -98,11 +102,9 @@ class Controller:
         """The host has begun to fail everything, as `flight` found."""
         self.limit.runs.end(flight, min(flight.rate, self.rate))
 
-    def on_pause_over(self, now: float, pause: float, *, was_ban: bool) -> None:
-        average = (self.served - self.served_by_then) / max(now - self.reopened_at, SHORTEST)
-        self.reopened_at, self.served_by_then = now, self.served
+    def on_pause_over(self, now: float, pause: float, cause: Shutout) -> None:
         if self.limit.runs.last and not self.crowd.is_proven:
-            self.limit.come_back(pause, average, was_ban=was_ban)
+            self.limit.come_back(pause, cause)
             self.cut_at = now
 
     def lessons(self) -> list[float]:
@@ -126,7 +128,7 @@ class Controller:
         """The rate at which `flight` left, which a full window may have kept below the pacer's."""
         if self.crowded_at < flight.sent_at - self.duration or not self.duration:
             return flight.rate
-        return min(flight.rate, 1.5 * max(self.window, flight.crowd) / self.duration)
+        return min(flight.rate, 1.25 * max(self.window, flight.crowd) / self.duration)
 
     def _fit_window(self) -> None:
         window = self.pipe.probe_window or int(self.pipe.window + 0.7)

@@ -37,18 +37,17 @@ class CrowdLimit:
     def on_refusal(self, crowd: int) -> None:
         """For the first refusal of a bunch."""
         tally, self.served_by_crowd = self.served_by_crowd, []
-        is_rare_crowd = sum(tally[crowd:]) <= max(2, crowd / 2)
-        # The host counts fewer than we do while answers are on their way, so a cap is blurred.
-        is_near = abs(crowd - 1 - self.held) <= self.held / 8 + (self.held > 3)
-        if self.cap:
-            is_blur = self.is_proven and is_near and crowd >= self.cap > 1
-            self._impose(self.cap - 1 if is_blur else 0)
-        elif self.held and is_near and crowd > self.held and (is_rare_crowd or self.is_proven):
+        held, cap = self.held, self.cap
+        if cap and self.is_proven and crowd >= cap > held - (held + 3) // 8:
+            # The host counts fewer than we do while answers are on their way, which blurs a cap.
+            self._impose(cap - 1)
+        elif not cap and 0 < held < crowd and _is_rare(tally, held + 1):
             self.is_proven, self.hold = True, min(5 * self.hold, LONGEST_HOLD)
-            self._impose(self.held if crowd <= self.held + 2 else crowd - 1)
+            self._impose(held)
         else:
             self._impose(0)
-            self._impose(crowd - 1 if is_rare_crowd and sum(tally) >= crowd else 0)
+            if not cap and _is_rare(tally, crowd) and sum(tally) >= crowd + 2 * sum(tally[crowd:]):
+                self._impose(crowd - 1)
 
     def on_late_refusal(self, crowd: int) -> None:
         if crowd <= self.cap and not self.is_proven:
@@ -58,3 +57,7 @@ class CrowdLimit:
         self.cap, self.left = cap, self.hold * cap
         if not cap:
             self.held, self.is_proven, self.hold = 0, False, FIRST_HOLD
+
+
+def _is_rare(tally: list[int], crowd: int) -> bool:
+    return sum(tally[crowd:]) <= max(2, crowd / 2)

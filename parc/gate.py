@@ -20,6 +20,7 @@ from flowdc.parc.signals import (
 )
 
 CAPPED_SLACK = 0.01  # seconds' worth of requests by which a moment may exceed the user's rate
+SMALL_BODY = 65_536
 SUCCESS, ANSWERED = Signal.SUCCESS, Signal.ANSWERED
 
 
@@ -37,7 +38,7 @@ class Gate(Generic[T]):
         self._backlog: Backlog[T] = Backlog()
         self._history = History(now)
         self._probe: Flight[T] | None = None
-        self._turn = self._connections = 0
+        self._turn = self._connections = self._trust = 0
         self._inherited, self._handed_over_at = 0, -1.0
         self._adopt(Knowledge(), offset=-now)
         self._take_share(1.0)
@@ -60,15 +61,19 @@ class Gate(Generic[T]):
         else:
             self._backlog.fresh.append(job)
 
+    def due_at(self) -> float:
+        """When the next job is due, whatever the host allows."""
+        backlog = self._backlog
+        if backlog.fresh or (backlog.held and not self.in_flight):
+            return -math.inf
+        return backlog.delayed[0][0] - self._offset if backlog.delayed else math.inf
+
     def ready_at(self) -> float:
         """When `take` will next give a flight; infinity if only an answer or a job can tell."""
-        backlog, circuit = self._backlog, self._circuit
         if self._probe or self.in_flight >= self._window():
             return math.inf
-        at = self._pacer.next_at if self._pacer.next_at > circuit.not_before else circuit.not_before
-        if not backlog.fresh and not (backlog.held and not self.in_flight):
-            at = max(at, backlog.delayed[0][0]) if backlog.delayed else math.inf
-        return at - self._offset
+        allowed_at = max(self._pacer.next_at, self._circuit.not_before) - self._offset
+        return allowed_at if self._backlog.fresh else max(allowed_at, self.due_at())
 
     def take(self, now: float) -> Flight[T] | None:
         if self.ready_at() > now:
@@ -120,17 +125,18 @@ class Gate(Generic[T]):
         `lagged` says that our own loop was late, so that the timing means nothing.
         """
         history, is_probe = self._history, flight is self._probe
+        if self.in_flight >= self._controller.window:  # a full window earns no haste
+            self._pacer.next_at = max(self._pacer.next_at, now + self._offset)
         self.withdraw(flight)
         if signal is SUCCESS:
             self.canary, self._circuit.has_served = flight.job, True
             history.successes += 1
             history.latency += latency
             history.bytes += size
-            seconds = latency if flight.is_pioneer else now + self._offset - flight.sent_at
-            is_telling = not lagged and not (flight.is_pioneer and size > 65_536)
-            self._on_answer(flight, now + self._offset, seconds if is_telling else None, is_probe)
+            seconds = _response_time(flight, now + self._offset, latency, size)
+            self._on_answer(flight, now + self._offset, is_probe, seconds, lagged)
         elif signal is ANSWERED or (signal is Signal.FORBIDDEN and not self._circuit.has_served):
-            self._on_answer(flight, now + self._offset, None, is_probe)
+            self._on_answer(flight, now + self._offset, is_probe, None, lagged)
         elif signal is Signal.UNSENT:
             self._on_unsent(flight)
             return
@@ -161,7 +167,12 @@ class Gate(Generic[T]):
             return
         clock = memory["clock"]
         self._backlog.shift(clock - now - self._offset)
+        own, pause_left = self._circuit, self._circuit.not_before - now - self._offset
         self._adopt(Knowledge.from_json(memory["known"]), offset=clock - now)
+        # Our last requests may have landed after we let go, into a pause or a ban.
+        self._circuit.not_before = max(self._circuit.not_before, clock + pause_left)
+        if self._circuit.is_down or self._circuit.outages != own.outages:
+            self._backlog.pardon()
         self._turn += 1
         self._probe, self._inherited = None, self._controller.window
         self._handed_over_at = clock + 2 * self._controller.duration * bool(memory["in_flight"])
@@ -237,7 +248,7 @@ class Gate(Generic[T]):
         return backlog.pop(now, prefer_fresh=circuit.is_open), False
 
     def _on_answer(
-        self, flight: Flight[T], now: float, seconds: float | None, is_probe: bool
+        self, flight: Flight[T], now: float, is_probe: bool, seconds: float | None, lagged: bool
     ) -> None:
         backlog, circuit = self._backlog, self._circuit
         if not flight.is_canary:
@@ -252,14 +263,14 @@ class Gate(Generic[T]):
             backlog.charged.clear()
         if backlog.held:
             self.verdicts += [(job, Verdict.DONE) for job in backlog.convict(flight.sent_at)]
-        if is_probe and circuit.close():
-            pause = flight.sent_at - circuit.opened_at
-            self._controller.on_pause_over(flight.sent_at, pause, was_ban=not circuit.is_refusing)
+        if is_probe and (cause := circuit.close()):
+            pause = flight.sent_at - min(circuit.opened_at, circuit.run_began)
+            self._controller.on_pause_over(flight.sent_at, pause, cause)
         if flight.is_hasty and self._pacer.slack < MOST_SLACK:
             self._pacer.on_haste_served()
         if self._pacer.next_at > now and backlog.fresh and flight.rate < self._most_rate:
             self._controller.paced_at = now
-        self._controller.on_served(flight, now, seconds)
+        self._controller.on_served(flight, now, seconds, lagged)
 
     def _on_unsent(self, flight: Flight[T]) -> None:
         if flight.is_canary:
@@ -277,12 +288,13 @@ class Gate(Generic[T]):
         circuit.has_timed_out |= signal is Signal.SILENT
         if is_probe:
             circuit.on_failed_probe(signal, now, policy.max_wait, self.waiting)
-            self._controller.limit.discount()
+            self._controller.limit.evidence.discount()
+            self._trust += signal is Signal.REFUSED and not backlog.troubles(flight.job)
             if circuit.failed_probes == 1 and not circuit.is_refusing:
                 self._controller.on_shut_out(flight)
         elif flight.turn == self._turn:
             self._learn_from_failure(flight, signal, now)
-            circuit.on_failure(signal, flight.sent_at, now)
+            circuit.on_failure(signal, flight, now)
         if wait:
             circuit.pause(wait, now, policy.max_wait)
         if circuit.is_down:
@@ -292,6 +304,8 @@ class Gate(Generic[T]):
         elif circuit.is_down or self.parked:
             backlog.fresh.append(flight.job)
         else:
+            is_overload = signal in (Signal.ERROR, Signal.RESET) and self._controller.errors.is_load
+            signal = Signal.REFUSED if is_overload else signal
             backlog.charge(flight.job, signal, now, policy.retries, 1 / self._rate())
         if not circuit.has_served:
             self.verdicts += [(job, Verdict.DONE) for job in backlog.convict()]
@@ -302,15 +316,26 @@ class Gate(Generic[T]):
         troubles = self._backlog.troubles(flight.job)
         if is_refusal := signal is Signal.REFUSED:
             is_overlap = controller.crowd.cap and flight.sent_at < self._handed_over_at
-            means_load = troubles < 2 and not is_overlap
+            # One URL that is always refused must not slow the host down again and again.
+            self._trust = min(self._trust + 1, 3) if not troubles else self._trust - 1
+            means_load = self._trust >= 0 and not is_overlap
+            self._trust = max(self._trust, 0)
         else:
             is_scattered = circuit.has_served and circuit.run < 6 and not circuit.is_open
             means_load = is_scattered and not troubles and signal is not Signal.FORBIDDEN
         if not means_load:
-            controller.limit.discount()
+            controller.limit.evidence.discount()
         elif controller.on_trouble(flight, now, is_refusal=is_refusal):
             self._pacer.on_cut(1 / controller.limit.rate, was_hasty=flight.is_hasty)
 
     def _end_if_over(self) -> None:
         if ending := self._circuit.ending:
             self.verdicts += [(job, Verdict[ending]) for job in self._backlog.drain()]
+
+
+def _response_time(flight: Flight[Any], now: float, latency: float, size: int) -> float | None:
+    """With the body, as a narrow link shows there, but without the time to connect."""
+    whole = now - flight.sent_at
+    if not flight.is_pioneer or (size > SMALL_BODY and whole > 10 * latency):
+        return whole
+    return latency if size <= SMALL_BODY else None

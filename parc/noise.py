@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 MOST_CREDIT = 10.0
-STAGE_FAILURES = range(4, 25)
-STAGES = 3
+STAGE_FAILURES = range(5, 30)
+STAGES, STAGE_FALL = 2, 0.6
 USUAL_ERRORS = 0.25
+UNLIKELY_GAP = 20.0  # failures that the share would have excused meanwhile
 HALF_LIFE = 5000  # requests served
 
 
@@ -13,7 +14,7 @@ HALF_LIFE = 5000  # requests served
 class Noise:
     """Excuses failures up to a background share, and learns that share.
 
-    Overload ends when we slow down. Failures that go on among successes while the rate halves
+    Overload ends when we slow down. Failures that go on among successes while the rate falls
     again and again are the background.
     """
 
@@ -25,25 +26,33 @@ class Noise:
     stage_rate: float = 0.0
     stage_served: int = 0
     stage_failures: int = 0
+    stage_spaced: int = 0  # overload comes in bunches
+
+    @property
+    def is_load(self) -> bool:
+        return self.share < self.usual / 2
 
     def excuses(self, served: int) -> bool:
         since, self.served = max(served - self.served, 0), served
         self.stage_served += since
+        self.stage_spaced += since >= 2
+        if since * self.share > UNLIKELY_GAP:
+            self.share = min(self.share, self.usual)
         self.share += (self.usual - self.share) * (1 - 0.5 ** (since / HALF_LIFE))
         self.credit = min(self.credit + since * self.share, MOST_CREDIT)
         if self.credit >= 1:
             self.credit -= 1
             return True
         if self.share <= self.usual:  # here errors mean overload
-            self.share *= 0.7
+            self.share *= 0.4
         return False
 
     def is_unmoved_by(self, rate: float) -> bool:
         """Told the rate after each failure that was not excused."""
         self.stage_failures += 1
-        has_halved = rate <= self.stage_rate / 2
-        if has_halved and self.stage_failures in STAGE_FAILURES:
-            self.stage = self.stage + 1 if self.stage_served >= 2 * self.stage_failures else 0
+        has_fallen = rate <= self.stage_rate * STAGE_FALL
+        if has_fallen and self.stage_failures in STAGE_FAILURES:
+            self.stage = self.stage + 1 if self.stage_spaced > 0.65 * self.stage_failures else 0
         elif rate > self.stage_rate or self.stage_failures >= STAGE_FAILURES.stop:
             self.stage = 0
         else:
@@ -52,7 +61,8 @@ class Noise:
         if is_background:
             self.share = max(self.share, self.usual) + 2 * self.stage_failures / self.stage_served
             self.stage, self.credit = 0, MOST_CREDIT
-        self.stage_rate, self.stage_served, self.stage_failures = rate, 0, 0
+        self.stage_rate = rate
+        self.stage_served = self.stage_failures = self.stage_spaced = 0
         return is_background
 
 

@@ -33,6 +33,7 @@ class Pipe:
     base: float = 0.0  # the mean log of unloaded response times
     spread: float = 0.0  # their standard deviation
     base_samples: int = 0
+    base_crowd: float = 0.0  # the largest at which it was seen
     # The present round.
     began: float = 0.0
     samples: int = 0
@@ -54,6 +55,12 @@ class Pipe:
             seconds and self.base_samples and math.log(seconds) > self._aim() + 1.5 * self.spread
         ):
             self.window += GROWTH
+
+    def excuse(self, seconds: float) -> float:
+        """A time that our own lag may have stretched is no sign of a queue."""
+        if self.probe_window or not self.base_samples:
+            return seconds
+        return min(seconds, math.exp(self._aim() + self.spread - 0.05))
 
     def on_sample(
         self, seconds: float, crowd: int, now: float, duration: float, crowded_at: float
@@ -95,20 +102,23 @@ class Pipe:
 
     def _error(self, last: Round) -> float:
         """The standard error of the difference between `last` and the base."""
-        spread = self.spread if self.base_samples >= 10 else max(self.spread, last.spread)
+        spread = self.spread if self.base_samples >= 20 else max(self.spread, last.spread)
         return spread * math.sqrt(1 / last.samples + 1 / max(self.base_samples, 1))
 
     def _absorb(self, last: Round) -> None:
         weight = last.samples / (last.samples + self.base_samples)
         self.base += weight * (last.mean - self.base)
         self.spread += weight * (last.spread - self.spread)
+        self.base_crowd = max(self.base_crowd, last.crowd) if self.base_samples else last.crowd
         self.base_samples = min(self.base_samples + last.samples, LONGEST_ROUND)
 
     def _fill(self, last: Round, now: float, duration: float) -> None:
         error = self._error(last)
-        if not self.base_samples or last.mean <= self.base + error + 0.03:
+        if self.base_samples < 20:
+            self.spread = max(self.spread, 0.7 * last.spread)
+        if not self.base_samples or last.mean <= self.base + 1.5 * error + 0.03:
             self._absorb(last)
-        elif last.mean > self._aim() + 1.5 * error:
+        elif last.mean > self._aim() + 1.5 * error + 0.35 * self.spread:
             self.is_filling = False
             self._begin_probe(last, DEEP_PROBE, now, duration)
 
@@ -132,8 +142,12 @@ class Pipe:
         self._probe(depth, now, duration)
 
     def _probe(self, depth: float, now: float, duration: float) -> None:
-        unloaded = self.loaded_crowd * min(math.exp(self.base - self.loaded_mean), 1.0)
-        self.probe_window = max(round(depth * unloaded), 1)
+        unloaded = self.loaded_crowd * min(
+            math.exp(self.base + self.spread**2 / 2 - self.loaded_mean), 1.0
+        )
+        self.probe_window = max(
+            round(depth * max(unloaded, min(self.base_crowd, self.loaded_crowd))), 1
+        )
         self.began = now + duration  # the queue drains first
 
     def _end_probe(self, last: Round, now: float, duration: float) -> None:

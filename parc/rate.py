@@ -10,23 +10,26 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from flowdc.parc.evidence import OLD_EVIDENCE, Evidence
 from flowdc.parc.runs import Runs
-from flowdc.parc.signals import Flight
+from flowdc.parc.signals import Flight, Shutout
 
 FIRST_RATE, LEAST_RATE = 16.0, 0.02
 MOST_GROWTH = 6.0  # e-folds a second
-STARTUP_CUT = 0.45
+STARTUP_CUT, DEEPEST_CUT = 0.45, 0.4
 
 # Confidence is a number of requests. Each time that many are served, the climb grows e-fold.
 LEAST_CONFIDENCE, MOST_CONFIDENCE = 4.0, 50.0
 QUICKEST_CLIMB = 0.25  # seconds for each e-fold
 UNDERCUT, STEP = 0.6, 0.12  # shares of the estimate, times the confidence
-OLD_EVIDENCE = 30.0  # the most requests that count from before the previous refusal
-FADE = 0.8
 
 # Where a refusal costs a pause, the climb takes this many pauses for each e-fold.
 UNSURE_PATIENCE, SURE_PATIENCE, MOST_PATIENCE = 1.0, 6.0, 15.0
-AFTER_PAUSE, AFTER_BAN = 0.96, 0.8
+PATIENCE_FADE = 0.8  # with each refusal that costs none
+# Shares of the rate that was refused. A lockout may have been nothing but a very slow refill.
+DEEPEST_COMEBACK = {Shutout.RETRY_AFTER: 0.45, Shutout.BAN: 0.45}
+QUOTA_RUN = 8
+AFTER_PAUSE, AFTER_BAN, AFTER_LATE_BAN = 0.96, 0.8, 0.75
 
 
 @dataclass
@@ -37,12 +40,9 @@ class RateLimit:
     climb: float = 0.0
     patience: float = 0.0  # the least seconds for each e-fold of the climb
     floor: float = 0.0  # the lowest that the present bunch of refusals may push the estimate
-    # The evidence: requests served between refusals, and the time that took.
-    served: float = 0.0
-    seconds: float = 0.0
-    refused_serial: int = -1
-    refused_at: float = 0.0
+    evidence: Evidence = field(default_factory=Evidence)
     runs: Runs = field(default_factory=Runs)
+    fell_short: bool = False  # the last refusal came far above the evidence
     sure_pauses: int = 0
 
     @property
@@ -62,82 +62,81 @@ class RateLimit:
 
     def restart(self, estimate: float, confidence: float) -> None:
         self.estimate, self.climb = max(estimate, LEAST_RATE), 0.0
-        self.confidence = min(max(confidence, LEAST_CONFIDENCE), MOST_CONFIDENCE)
+        self.confidence = _bounded(confidence)
         self.rate = self.estimate * (1 - UNDERCUT / self.confidence)
 
     def assume(self, estimate: float, confidence: float) -> None:
         """Go on from an estimate that does not start at an empty bucket."""
         self.restart(estimate, confidence)
-        self.refused_serial = -1
+        self.evidence = Evidence()
         self.runs.begin()
 
     def cut(self, flight: Flight[Any], hit: float) -> None:
         """`flight` left at the rate `hit`, after the last cut, and was refused."""
-        runs, is_anchored = self.runs, self.refused_serial >= 0
+        runs, evidence, last_hit = self.runs, self.evidence, self.runs.last_hit or hit
         is_telling = runs.end(flight, hit)
         runs.begin()
-        self.patience *= FADE
+        self.patience *= PATIENCE_FADE
         if is_telling and runs.is_first:
             estimate = max(hit * STARTUP_CUT, self.estimate if self.estimate < hit else 0)
-            self._anchor(flight, estimate, 1.0)
-            self.floor = 0.0
-            self.restart(estimate, LEAST_CONFIDENCE)
+            evidence.guess(flight, estimate, 1.0)
+            self._settle(estimate, LEAST_CONFIDENCE)
             return
-        if is_anchored:
-            self._add_evidence(flight)
+        if evidence.is_anchored:
+            evidence.fade(flight)
+            evidence.add(flight)
         else:
-            self._anchor(flight, min(self.estimate, hit * 0.9), self.confidence)
-        estimate = min(self.served / self.seconds, hit)
-        confidence = min(max(self.served / 2, LEAST_CONFIDENCE), MOST_CONFIDENCE)
-        if is_telling:
-            refill = runs.refill_rate(estimate) * (1 - 1.5 / confidence)
-            if refill > estimate:  # the bucket overflowed, and the evidence falls short
-                confidence = min(confidence, 4 / (refill / estimate - 1))
-                estimate, self.seconds = refill, self.served / refill
-        self.floor = estimate * (1 - 4 / confidence)
-        self.restart(estimate, confidence)
+            evidence.guess(flight, min(self.estimate, 0.9 * hit), self.confidence / 2)
+        estimate = min(max(evidence.rate, DEEPEST_CUT * min(self.estimate, hit)), hit)
+        confidence = _bounded(evidence.served / 2)
+        evidence.trim()
+        better = self._allow_for_overflow(estimate, confidence) if is_telling else 0.0
+        if better <= estimate:
+            self._settle(estimate, confidence)
+            return
+        confidence = min(confidence, 4 / (better / estimate - 1))
+        if abs(hit / last_hit - 1) < 0.08:  # refused at the same rate as before: no burst at all
+            confidence = max(confidence, 2 * self.confidence)
+        evidence.guess(flight, better, min(_bounded(confidence), OLD_EVIDENCE) / 2)
+        self._settle(better, confidence)
 
     def refine(self, flight: Flight[Any]) -> None:
         """`flight` was refused, but had left before the last cut."""
-        if self.refused_serial >= 0:
-            self._add_evidence(flight)
-            measured = min(self.served / self.seconds, flight.rate)
-            self.restart(max(measured, self.floor), self.confidence)
+        if (evidence := self.evidence).is_anchored:
+            evidence.add(flight)
+            estimate = max(min(evidence.rate, self.estimate), self.floor)
+            self.restart(estimate, max(self.confidence, (evidence.served - OLD_EVIDENCE) / 2))
 
-    def discount(self) -> None:
-        """A request failed for a reason of its own, and must not count as served."""
-        if self.refused_serial >= 0:
-            self.refused_serial += 1
-
-    def come_back(self, pause: float, average: float, *, was_ban: bool) -> None:
-        """After a pause. `average` was served from the end of the last pause to the end of this.
-
-        A quota allows just that average, and any other limit more.
-        """
+    def come_back(self, pause: float, cause: Shutout) -> None:
         runs, hit = self.runs, self.runs.last_hit
-        least = min(max(average, LEAST_RATE), hit)
-        if runs.is_first:
-            estimate, is_sure = max(least, hit * STARTUP_CUT), False
-        else:
-            estimate = runs.refill_rate(least)
-            # A short run is no ground for a deep cut.
-            gentlest = hit * min(4 / max(runs.last[0][0], 1), STARTUP_CUT)
-            estimate, is_sure = max(estimate, gentlest), estimate > gentlest
+        requests, seconds = runs.last[0]
+        if cause is Shutout.CLOSED_BRIEFLY and requests < QUOTA_RUN:
+            return
+        # A quota allows just this much, and most other limits more.
+        least = min(max(LEAST_RATE, *(n / (t + pause) for n, t in runs.last)), 0.92 * hit)
+        estimate = runs.refill_rate(least) if runs.is_gentle else least
+        gentlest = hit * DEEPEST_COMEBACK.get(cause, 0.0)
+        if cause is Shutout.BAN and seconds > pause:
+            gentlest = hit * AFTER_LATE_BAN
+        is_sure = estimate > gentlest and not runs.is_first
         self.sure_pauses = self.sure_pauses + 1 if is_sure else 0
         patience = min(SURE_PATIENCE * self.sure_pauses, MOST_PATIENCE) or UNSURE_PATIENCE
         self.patience, runs.last = patience * pause, []
-        estimate = min(estimate * AFTER_PAUSE, hit * AFTER_BAN if was_ban else hit)
-        self.assume(estimate, MOST_CONFIDENCE / 3 if is_sure else LEAST_CONFIDENCE)
+        most = hit * AFTER_BAN if cause is Shutout.BAN else hit
+        confidence = min(MOST_CONFIDENCE / 3, requests) if is_sure else LEAST_CONFIDENCE
+        self.assume(min(max(estimate, gentlest) * AFTER_PAUSE, most), confidence)
 
-    def _anchor(self, flight: Flight[Any], estimate: float, weight: float) -> None:
-        self.served, self.seconds = weight, weight / max(estimate, LEAST_RATE)
-        self.refused_serial, self.refused_at = flight.serial, flight.sent_at
+    def _allow_for_overflow(self, measured: float, confidence: float) -> float:
+        """A shallow bucket overflows during a climb, and then the evidence falls short."""
+        hit, was_short = self.runs.last_hit, self.fell_short
+        self.fell_short = hit > measured * (1 + max(0.2, 6 / confidence))
+        halfway = math.sqrt(hit * measured) if was_short and self.fell_short else 0.0
+        return max(self.runs.refill_rate(measured) * (1 - 1.5 / confidence), halfway)
 
-    def _add_evidence(self, flight: Flight[Any]) -> None:
-        fade = FADE * min(1.0, OLD_EVIDENCE / self.served)
-        # A refusal that a later one overtook was counted as served then.
-        served = max(flight.serial - self.refused_serial - 1, -1)
-        self.served = max(self.served * fade + served, 0.1)
-        self.seconds = self.seconds * fade + max(flight.sent_at - self.refused_at, 1e-6)
-        self.refused_serial = max(self.refused_serial, flight.serial)
-        self.refused_at = max(self.refused_at, flight.sent_at)
+    def _settle(self, estimate: float, confidence: float) -> None:
+        self.restart(estimate, confidence)
+        self.floor = estimate * max(1 - 4 / self.confidence, DEEPEST_CUT)
+
+
+def _bounded(confidence: float) -> float:
+    return min(max(confidence, LEAST_CONFIDENCE), MOST_CONFIDENCE)

@@ -12,6 +12,7 @@ from flowdc.parc.signals import Flight
 MARK_EVERY = 1.02  # a run is marked each time its rate has grown by this factor
 MOST_MARKS = 24
 RATES_TRIED = 40
+STEEP_CUT = 0.65
 TELLING_RUN = 4  # requests
 
 # [requests, seconds] from each mark to the refusal, the longest first.
@@ -50,13 +51,22 @@ class Runs:
     def is_first(self) -> bool:
         return self.last == self.first
 
+    @property
+    def is_gentle(self) -> bool:
+        """Whether the last run stayed near its top rate for long enough to differ from the first."""
+        return _dwell(self.last, self.last_hit) > 2 * _dwell(self.first, self.first_hit)
+
     def refill_rate(self, least: float) -> float:
         """The highest rate at which the last run overdrew as much as the first, or `least`."""
         for step in range(RATES_TRIED):
             rate = self.last_hit * (least / self.last_hit) ** ((step / RATES_TRIED) ** 2)
             if _overdraft(self.last, rate) >= _overdraft(self.first, rate) - 0.5:
-                return max(rate, least)
+                return max(rate if self.is_gentle else min(rate, STEEP_CUT * self.last_hit), least)
         return least
+
+
+def _dwell(run: Run, hit: float) -> float:
+    return (_overdraft(run, 0.75 * hit) + 0.5) / hit
 
 
 def _overdraft(run: Run, refill: float) -> float:

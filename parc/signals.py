@@ -58,6 +58,15 @@ class State(Enum):
     BACKOFF = "backoff"
 
 
+class Shutout(Enum):
+    """How a host made us pause."""
+
+    RETRY_AFTER = auto()
+    LOCKOUT = auto()  # it refused everything, without saying for how long
+    CLOSED_BRIEFLY = auto()  # a lockout that was over by the first probe
+    BAN = auto()  # or an outage
+
+
 class Bound(Enum):
     """What keeps a gate from going faster."""
 

@@ -5,9 +5,8 @@ seat, a whole run behaves as a single controller.
 """
 
 from collections import Counter
-from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 from flowdc.parc.signals import Bound, Memory, Policy, Reading
 from flowdc.parc.width import Survey, Width
@@ -31,11 +30,6 @@ class Grant(Generic[K]):
 @dataclass(frozen=True)
 class Recall(Generic[K]):
     task: K
-
-
-class Place(NamedTuple):
-    address: str
-    process: Hashable
 
 
 @dataclass(eq=False)
@@ -80,7 +74,7 @@ class Turns(Generic[K]):
         self._policy, self._width = policy, Width(policy.max_connections)
         self._is_capped = bool(policy.max_rate or policy.fixed_rate or policy.max_connections)
         self._seats = [Seat(memory)]
-        self._places: dict[K, Place] = {}  # of the holders, and of those who wait
+        self._addresses: dict[K, str] = {}  # of the holders, and of those who wait
         self._holders: dict[K, Seat] = {}
         self._has_changed, self._survey_at = False, 0.0
 
@@ -92,9 +86,9 @@ class Turns(Generic[K]):
     def memory(self) -> Memory | None:
         return self._seats[0].memory
 
-    def want(self, task: K, address: str, *, now: float, process: Hashable = None) -> None:
-        """`address` is the task's source address. Tasks of one `process` never send together."""
-        self._places[task] = Place(address, task if process is None else (address, process))
+    def want(self, task: K, address: str, *, now: float) -> None:
+        """`address` stands for the source address that the host sees."""
+        self._addresses[task] = address
         self._has_changed = True
 
     def report(self, task: K, reading: Reading, *, busy: bool, now: float) -> None:
@@ -107,7 +101,7 @@ class Turns(Generic[K]):
 
     def release(self, task: K, memory: Memory | None, *, now: float) -> None:
         """The task has nothing left to send, has obeyed a recall, or has died and left no memory."""
-        self._places.pop(task, None)
+        self._addresses.pop(task, None)
         self._has_changed = True
         if seat := self._holders.pop(task, None):
             seat.is_taken = seat.is_recalled = False
@@ -160,20 +154,17 @@ class Turns(Generic[K]):
             failure_share=failed / max(sent, 1),
             bound=max(bounds, key=lambda bound: (bounds[bound], bound is Bound.PAUSE)),
             are_busy=sum(seat.is_busy for seat in measured) >= QUORUM * len(measured),
-            addresses=len({place.address for place in self._places.values()}),
-            processes=len({place.process for place in self._places.values()}),
+            addresses=len(set(self._addresses.values())),
+            tasks=len(self._addresses),
         )
 
     def _deserving(self) -> list[K]:
-        """The oldest task of each address, and then the oldest of each further process."""
+        """The oldest task of each address, and then the oldest of the rest."""
         firsts: dict[str, K] = {}
         twins: list[K] = []
-        processes = set()
-        for task in sorted(self._places):
-            address, process = self._places[task]
-            if process not in processes and firsts.setdefault(address, task) != task:
+        for task in sorted(self._addresses):
+            if firsts.setdefault(self._addresses[task], task) != task:
                 twins.append(task)
-            processes.add(process)
             if len(firsts) >= self.width:
                 break
         return [*firsts.values(), *twins[: self._width.twins]][: self.width]

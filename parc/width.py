@@ -21,7 +21,7 @@ class Survey:
     bound: Bound  # of most of them
     are_busy: bool
     addresses: int  # among all the tasks that want a turn
-    processes: int
+    tasks: int
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Width:
         )
         if is_eager:
             if now >= self._eager_at:
-                self._widen(survey, survey.processes, LEAP * self.width, is_eager=True)
+                self._widen(survey, survey.tasks, LEAP * self.width, is_eager=True)
         elif not is_ramping:
             wanted = LEAP * self.width if self._is_paying else self.width + 1 + self.width // 8
             if now >= self._widen_at:

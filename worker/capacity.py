@@ -57,7 +57,7 @@ class Capacity:
     def distorted(self, sent_at: float, latency: float) -> bool:
         """Whether our own lag may be a good part of this latency."""
         overdue = time.monotonic() - self._due - _TIMER_SLACK
-        return max(self.lag, overdue, self._stall * (self._stalled_at > sent_at)) > latency / 8
+        return max(self.lag, overdue, self._stall * (self._stalled_at > sent_at)) > latency / 4
 
     def close(self) -> None:
         self._timer.cancel()

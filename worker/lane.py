@@ -16,6 +16,7 @@ from flowdc.worker.order import Turn
 DEFERRALS = {Verdict.BANNED: Reason.BANNED, Verdict.LONG_WAIT: Reason.LONG_WAIT}
 
 _LONGEST_NOTED_ROBOTS = 32_768
+_NEARLY_DUE = 0.02  # seconds, not worth passing the turn on for
 _NO_RULES = Rules("")
 
 
@@ -64,6 +65,9 @@ class Lane:
     def may_send(self) -> bool:
         return self.right is Right.HOLDING or self.right is Right.FREE
 
+    def is_due(self, now: float) -> bool:
+        return bool(self._held) or self.gate.due_at() <= now + _NEARLY_DUE
+
     @property
     def has_spare_connection(self) -> bool:
         return any(p.active < p.sockets and not p.closed for p in self._pools.values())
@@ -111,14 +115,19 @@ class Lane:
             return job.failure or Rejected(last.reason, f"gave up on the host: {last.message}")
         return Rejected(DEFERRALS[verdict], f"the host is parked: {self.last_failure.message}")
 
-    def take_turn(self, turn: Turn) -> None:
+    def take_turn(self, turn: Turn) -> bool:
+        """False for an update that crossed our release of the turn."""
+        if turn.is_update and self.right is not Right.HOLDING:
+            return False
+        if failure := turn.notes.get("failure"):
+            self.last_failure = Rejected(Reason.named(failure[0]), failure[1])
         for url, file in turn.notes.get("robots", {}).items():
             self._client.robots.put(url, RobotsFile(*file))
         self.gate.resume(turn.memory, now=time.monotonic(), share=turn.share)
         if canary := parse_url(turn.notes.get("canary")):
             self.gate.canary = Job(url=canary)
-        if self.right is not Right.RECALLED:
-            self.right = Right.HOLDING
+        self.right = Right.HOLDING
+        return True
 
     def notes(self) -> dict[str, Any]:
         """What saves the next task a request or two."""
@@ -131,6 +140,7 @@ class Lane:
                 for url, file in files.items()
                 if file and len(file.text) <= _LONGEST_NOTED_ROBOTS
             },
+            "failure": [str(self.last_failure.reason), self.last_failure.message],
             "canary": str(canary.url) if canary and not canary.url.origin.login else None,
         }
 

@@ -23,6 +23,7 @@ from flowdc.worker.runtime import Runtime
 
 _JOBS_WORTH_A_TURN = 32
 _SHORTEST_SLEEP = 0.001
+_AWAITING_MANAGER = (Right.ASKED, Right.RECALLED)
 
 
 class Scheduler:
@@ -96,8 +97,7 @@ class Scheduler:
         self.update(lane)
 
     def on_turn(self, turn: Turn) -> None:
-        if lane := self._lanes.get(turn.host):
-            lane.take_turn(turn)
+        if (lane := self._lanes.get(turn.host)) and lane.take_turn(turn):
             self._holding[lane] = None
             self.update(lane)
 
@@ -140,13 +140,14 @@ class Scheduler:
             if failure := lane.failure_of(job, verdict):
                 self._fail(job, failure)
         has_work = lane.has_work and not self._stopped
+        now = time.monotonic()
         if lane.right is not Right.FREE:
-            self._mind_turn(lane, has_work)
+            self._mind_turn(lane, has_work and lane.is_due(now))
         if has_work or gate.in_flight:
             self._idle.pop(lane, None)
         else:
             self._idle[lane] = None
-        if has_work and lane.may_send and self._schedule(lane, time.monotonic()):
+        if has_work and lane.right not in _AWAITING_MANAGER and self._schedule(lane, now):
             self._wake.set()
 
     def _lane_for(self, job: Job) -> Lane | None:
@@ -172,15 +173,16 @@ class Scheduler:
         is_shared = lane.jobs_seen >= self._jobs_worth_a_turn or is_capped(lane.policy)
         return is_shared and self._order.link is not None
 
-    def _mind_turn(self, lane: Lane, has_work: bool) -> None:
+    def _mind_turn(self, lane: Lane, is_due: bool) -> None:
+        """A turn is held only while a job is due, so others send while this lane backs off."""
         # Redirects arrive in dribs and drabs, so a lane fed by them keeps its turn until a tick.
-        is_through = self._stopped or (lane.has_own_rows and not has_work and self._order.link)
+        is_through = self._stopped or (lane.has_own_rows and not is_due and self._order.link)
         must_wait = lane.policy.max_connections and lane.gate.in_flight
         if not must_wait and (
             lane.right is Right.RECALLED or (lane.right is Right.HOLDING and is_through)
         ):
             self._release(lane)
-        if lane.right is Right.WITHOUT_TURN and has_work:
+        if lane.right is Right.WITHOUT_TURN and is_due:
             lane.right = Right.ASKED
             self._link.send(Want(lane.host))
 
@@ -192,7 +194,8 @@ class Scheduler:
         self._link.send(Release(lane.host, lane.gate.remember(time.monotonic()), lane.notes()))
 
     def _schedule(self, lane: Lane, now: float) -> bool:
-        ready_at = max(lane.gate.ready_at(), now)  # lanes that are due take turns
+        ready_at = lane.gate.ready_at() if lane.may_send else lane.gate.due_at()
+        ready_at = max(ready_at, now)  # lanes that are due take turns
         if ready_at >= (math.inf if lane.scheduled_at is None else lane.scheduled_at):
             return False
         lane.scheduled_at = ready_at
@@ -210,13 +213,14 @@ class Scheduler:
                     continue
                 lane.scheduled_at = None
                 if not lane.may_send:
+                    self.update(lane)
                     continue
                 if not (self._client.has_room() or lane.has_spare_connection):
                     short_of_sockets.append(lane)
                     continue
                 if flight := lane.gate.take(now):
                     self._launch(lane, flight)
-                if lane.gate.verdicts or not lane.gate.waiting:
+                if lane.gate.verdicts or lane.gate.due_at() > now:
                     self.update(lane)
                 else:
                     self._schedule(lane, now if flight else now + _SHORTEST_SLEEP)

@@ -27,6 +27,7 @@ class Host:
     says_when: bool = False  # the quota's refusals carry Retry-After
     penalty: float = 0.0  # a refusal carries Retry-After, and all is refused until then
     refusal: Signal = Signal.REFUSED
+    refuses_at_once: bool = False
     connections: int = 0  # more at once are refused
     slots: int = 0  # more at once wait in a queue
     bandwidth: float = 0.0  # bytes a second, shared by all bodies
@@ -88,15 +89,15 @@ class Server:
                 wait = math.ceil(self.closed_until - now - 1e-9)
             elif host.says_when:
                 wait = math.ceil(host.quota[1] - now % host.quota[1])
-            return host.refusal, now + host.latency * self.rng.choice((0, 1)), 0, wait, 0
+            return host.refusal, now + host.latency * (not host.refuses_at_once), 0, wait, 0
         is_queued = host.slots and len(self.busy_until) >= host.slots
         start = heapq.heappop(self.busy_until) if is_queued else now
         served = start + host.latency * self.rng.lognormvariate(-(host.sigma**2) / 2, host.sigma)
         heapq.heappush(self.busy_until, served)
-        sending = max(served, self.link_free_at)
-        if host.bandwidth:
-            self.link_free_at = sending + host.size / host.bandwidth
-        return Signal.SUCCESS, served, self.link_free_at, None, start - now + sending - served
+        transfer = host.size / (host.bandwidth or math.inf)
+        self.link_free_at = max(self.link_free_at, now) + transfer
+        sent = max(served + transfer, self.link_free_at)
+        return Signal.SUCCESS, served, sent, None, start - now + sent - served - transfer
 
     def _admits(self, now):
         host = self.host
@@ -130,8 +131,8 @@ class Task:
 class Run:
     """Downloads `items` from `host`, in partitions spread over `machines`, as a worker would.
 
-    Timers fire on whole milliseconds and up to `jitter` late. A machine starts at most
-    `machine_rate` requests a second. With `is_live` false, a turn is only granted, and readings are
+    Timers fire on whole milliseconds and up to `jitter` late. A task starts at most
+    `task_rate` requests a second. With `is_live` false, a turn is only granted, and readings are
     two seconds late.
     """
 
@@ -145,13 +146,14 @@ class Run:
         partition=None,
         machines=1,
         addresses=None,
-        machine_rate=math.inf,
+        task_rate=math.inf,
         jitter=0.0005,
+        stall=0.0,
         is_live=True,
         until=36_000,
     ):
         self.host, self.items, self.policy = host, items, policy or Policy()
-        self.addresses, self.machine_rate = addresses or machines, machine_rate
+        self.addresses, self.task_rate = addresses or machines, task_rate
         self.jitter, self.is_live = jitter, is_live
         self.rng, self.now = random.Random(seed), 0.0
         self.verdicts, self.last_signal, self.tries = {}, {}, Counter()
@@ -159,6 +161,7 @@ class Run:
         self.refused = self.in_flight = self.most_in_flight = 0
         self.last_success, self.summaries = 0.0, []
         self.turns, self.tasks = Turns(self.policy), {}
+        self._stall, self._phases = stall, (self.rng.random(), self.rng.random())
         self._servers = defaultdict(lambda: Server(host, self.rng))
         self._events, self._order = [], itertools.count()
         self._free_at, self._busy_at, self._canary = Counter(), {}, None
@@ -188,7 +191,13 @@ class Run:
         """The 95th percentile of response time over unloaded response time."""
         return sorted(self.stretches)[int(0.95 * len(self.stretches))]
 
+    def _thaw(self, time, side):
+        """Each side freezes now and then, as a process on a busy machine does."""
+        turns, into = divmod(time + self._phases[side], 0.37 + 0.2 * side)
+        return time + max(self._stall * (turns * 0.618 % 1) ** 2 - into, 0)
+
     def _at(self, time, action, *arguments):
+        time = self._thaw(time, 0) if self._stall else time
         heapq.heappush(self._events, (time, next(self._order), action, arguments))
 
     def _start_task(self, machine):
@@ -203,7 +212,7 @@ class Run:
     def _tick(self):
         for task in self.tasks.values():
             if task.is_holding:
-                is_busy = self.now - self._busy_at.get(task.machine, -1) < 0.05
+                is_busy = self.now - self._busy_at.get(task.number, -1) < 0.05
                 reading = json.loads(json.dumps(task.gate.reading(self.now)))
                 self._at(self.now + 2 * (not self.is_live), self._report, task, reading, is_busy)
         self.widths.append(sum(task.is_holding for task in self.tasks.values()))
@@ -231,7 +240,7 @@ class Run:
 
     def _update(self, task):
         gate = task.gate
-        while task.is_holding and not task.is_recalled and self._free_at[task.machine] <= self.now:
+        while task.is_holding and not task.is_recalled and self._free_at[task.number] <= self.now:
             if not (flight := gate.take(self.now)):
                 break
             self._send(task, flight)
@@ -245,8 +254,8 @@ class Run:
             self.summaries.append(gate.summary(self.now))
             self._start_task(task.machine)
         elif task.is_holding and not task.is_recalled and (ready := gate.ready_at()) < math.inf:
-            if self._free_at[task.machine] > max(ready, self.now):
-                self._busy_at[task.machine], wake = self.now, self._free_at[task.machine]
+            if self._free_at[task.number] > max(ready, self.now):
+                self._busy_at[task.number], wake = self.now, self._free_at[task.number]
             else:
                 wake = (int(max(ready, self.now) * 1000) + 1) / 1000
                 wake += self.jitter * self.rng.random() ** 4
@@ -257,15 +266,19 @@ class Run:
     def _mind_turn(self, task):
         gate = task.gate
         must_wait = self.policy.max_connections and gate.in_flight
-        if task.is_holding and not must_wait and (task.is_recalled or not gate.waiting):
+        is_due = gate.due_at() <= self.now + 0.02
+        if task.is_holding and not must_wait and (task.is_recalled or not is_due):
             task.is_holding = task.is_recalled = False
             memory = json.loads(json.dumps(gate.remember(self.now), allow_nan=False))
             self.turns.release(task.number, memory, now=self.now)
             self._decide()
-        if gate.waiting and not task.is_holding and not task.has_asked:
+        if not is_due and gate.due_at() < task.wake_at:
+            task.wake_at = gate.due_at()
+            self._at(task.wake_at, self._wake, task)
+        if is_due and not task.is_holding and not task.has_asked:
             task.has_asked = True
             address = str(task.machine % self.addresses)
-            self.turns.want(task.number, address, now=self.now, process=task.machine)
+            self.turns.want(task.number, address, now=self.now)
             self._decide()
 
     def _wake(self, task):
@@ -279,11 +292,12 @@ class Run:
         self.tries[flight.job] += not flight.is_canary
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
-        if self.machine_rate < math.inf:
-            self._free_at[task.machine] = now + 1 / self.machine_rate
+        if self.task_rate < math.inf:
+            self._free_at[task.number] = now + 1 / self.task_rate
         server = self._servers[task.machine % self.addresses if host.per_address else 0]
-        signal, headers_at, body_at, wait, queued = server.answer(flight.job, now)
-        end = max(headers_at, body_at) + host.rtt + self.jitter * self.rng.random() ** 4
+        signal, headers_at, body_at, wait, queued = server.answer(flight.job, self._thaw(now, 1))
+        end = self._thaw(max(headers_at, body_at), 1) + host.rtt
+        end += self.jitter * self.rng.random() ** 4
         if signal is Signal.SILENT:
             end = now + (BRIEF_TIMEOUT if flight.is_brief else TIMEOUT)
         elif signal is Signal.SUCCESS:
