@@ -9,6 +9,7 @@ import numpy.typing as npt
 Indices = npt.NDArray[np.int64]
 
 _ROUNDS = 8
+_WINDOW = 1024  # numpy takes about as long for this many as for one
 _MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)  # SplitMix64's
 _HALF_WORD = np.uint64(32)
 
@@ -21,7 +22,7 @@ def derive_seeds(count: int, *parts: int | str) -> npt.NDArray[np.uint64]:
 
 
 class Permutation:
-    """A shuffle of `range(size)` that stores nothing, and gives any stretch of itself at once.
+    """A shuffle of `range(size)` that needs no list, and gives any stretch of itself at once.
 
     A Feistel network permutes the cells of the smallest square that holds `size` numbers. A
     number that lands beyond `size` goes through it again.
@@ -31,8 +32,15 @@ class Permutation:
         self._size = size
         self._side = np.uint64(math.isqrt(max(size - 1, 0)) + 1)
         self._keys = list(derive_seeds(_ROUNDS, *seed))
+        self._window_start, self._window = 0, np.empty(0, np.int64)
 
     def between(self, start: int, stop: int) -> Indices:
+        if not self._window_start <= start <= stop <= self._window_start + len(self._window):
+            self._window_start = start
+            self._window = self._compute(start, min(max(stop, start + _WINDOW), self._size))
+        return self._window[start - self._window_start : stop - self._window_start]
+
+    def _compute(self, start: int, stop: int) -> Indices:
         numbers = self._scramble(np.arange(start, stop, dtype=np.uint64))
         while len(beyond := np.flatnonzero(numbers >= self._size)):
             numbers[beyond] = self._scramble(numbers[beyond])

@@ -23,12 +23,18 @@ from flowdc.format.names import INFO_FILE, sample_key
 from flowdc.format.outcomes import Status
 from flowdc.loaders.shards.index import ShardIndex
 from flowdc.loaders.shards.readers import TarFile
-from flowdc.loaders.shards.tar import BLOCK, NAME_FIELD, find_samples, split_name
+from flowdc.loaders.shards.tar import (
+    BLOCK,
+    NAME_FIELD,
+    find_samples,
+    split_name,
+    unpack,
+    unpack_own,
+)
 from flowdc.s3 import is_s3, s3_client, s3_errors, split_s3
 from flowdc.store import FolderStore, Store, open_store
 
 Sample = dict[str, Any]
-Members = list[tuple[str, bytes]]
 
 _DIGEST_BYTES = 8
 
@@ -46,8 +52,8 @@ class Catalog(ABC):
     def index(self, tar: TarFile) -> ShardIndex: ...
 
     @abstractmethod
-    def sample(self, shard: ShardIndex, line: int, members: Members) -> Sample:
-        """Raises ValueError unless `members` are those of the sample on that line."""
+    def sample(self, shard: ShardIndex, line: int, span: bytes) -> Sample:
+        """Raises ValueError unless `span` holds the sample on that line."""
 
     @abstractmethod
     def describe(self, shard: ShardIndex, line: int) -> str:
@@ -133,23 +139,28 @@ class LedgerCatalog(Catalog):
         starts = table["item_offset"].to_numpy() - BLOCK
         return ShardIndex.build(tar.name, table["row"].to_numpy(), starts, ends.to_numpy(), more)
 
-    def sample(self, shard: ShardIndex, line: int, members: Members) -> Sample:
+    def sample(self, shard: ShardIndex, line: int, span: bytes) -> Sample:
         key = sample_key(shard.ids.item(line))
-        name, item = members[0]
+        if self.info.layout == "webdataset":
+            sample = unpack_own(span, key)
+        else:
+            sample = self._bare_sample(shard, line, span, key)
+        if self._verify:
+            digest = hashlib.sha256(sample.get(self.info.item_suffix, b"")).digest()
+            if not digest.startswith(shard.extra("sha256", line)):
+                raise ValueError("it does not match its sha256")
+        return sample
+
+    def _bare_sample(self, shard: ShardIndex, line: int, span: bytes, key: str) -> Sample:
+        """Dress an imagefolder member as a sample of the default layout."""
+        name, item = unpack(span)[0]
         if key not in name and len(name) < NAME_FIELD:  # a long folder name pushes the key out
             raise ValueError(f"{name!r} lies in its place")
-        if self._verify and not hashlib.sha256(item).digest().startswith(
-            shard.extra("sha256", line)
-        ):
-            raise ValueError("it does not match its sha256")
         sample: Sample = {"__key__": key, self.info.item_suffix: item}
-        for name, content in members[1:]:
-            sample[name.rpartition(".")[2]] = content
-        if self.info.layout == "imagefolder":
-            for suffix in ("cls", "txt"):
-                if suffix in shard.table.column_names:
-                    value = shard.extra(suffix, line)
-                    sample[suffix] = b"" if value is None else str(value).encode()
+        for suffix in ("cls", "txt"):
+            if suffix in shard.table.column_names:
+                value = shard.extra(suffix, line)
+                sample[suffix] = b"" if value is None else str(value).encode()
         return sample
 
     def describe(self, shard: ShardIndex, line: int) -> str:
@@ -200,7 +211,8 @@ class TarCatalog(Catalog):
             ) from None
         return ShardIndex.build(tar.name, np.arange(len(spans)), spans[:, 0], spans[:, 1], {})
 
-    def sample(self, shard: ShardIndex, line: int, members: Members) -> Sample:
+    def sample(self, shard: ShardIndex, line: int, span: bytes) -> Sample:
+        members = unpack(span)
         sample: Sample = {"__key__": split_name(members[0][0])[0]}
         for name, content in members:
             if suffix := split_name(name)[1]:

@@ -26,7 +26,6 @@ from flowdc.loaders.shards.disk_cache import DiskCache, default_cache_dir
 from flowdc.loaders.shards.index import ShardIndex
 from flowdc.loaders.shards.readers import TarFile, open_reader
 from flowdc.loaders.shards.sample_list import SampleList
-from flowdc.loaders.shards.tar import unpack
 from flowdc.s3 import is_s3
 from flowdc.text import printable
 
@@ -64,6 +63,7 @@ class ShardDataset:
         self._cache = DiskCache(root, int(cache_bytes))
         self._rules: tuple[selection.Rule, ...] = ()
         self._shards: list[ShardIndex] = []
+        self._fingerprint: str | None = None
         self._tars: dict[str, TarFile] = {}
         self._take_in(self._catalog.tars(partial))
         if not len(self) and not partial:
@@ -130,9 +130,7 @@ class ShardDataset:
                 raise ValueError("the tar ends too soon")
             if self._store is not None:
                 self._store.put((tar, start), span)
-        if not (members := unpack(span)):
-            raise ValueError("it has no members")
-        return self._catalog.sample(shard, line, members)
+        return self._catalog.sample(shard, line, span)
 
     def column(self, name: str) -> pa.ChunkedArray:
         """A column of the ledgers, with one value for each sample, in order."""
@@ -225,7 +223,7 @@ class ShardDataset:
     def _arrange(self, shards: list[ShardIndex]) -> None:
         self._shards = shards
         self._starts = [0, *itertools.accumulate(map(len, shards))]
-        self._fingerprint: str | None = None
+        self._fingerprint = None
 
     def _index(self, tar: TarFile) -> ShardIndex:
         kind, shard = self._catalog.index_kind, None

@@ -2,7 +2,10 @@
 
 import tarfile
 import zlib
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+from flowdc.format.ledger import SIDECAR_SUFFIXES
+from flowdc.format.names import ITEM_SUFFIXES
 
 BLOCK = 512
 NAME_FIELD = 100
@@ -11,6 +14,11 @@ _FILE_TYPES = b"07\0"
 _PAX_HEADER, _GNU_LONG_NAME = b"xL"
 _ADLER_MODULUS = 65521
 _BLANK_CHECKSUM = 8 * ord(" ")
+_ENDING = 6  # a dot, the longest suffix, and the name's end
+_OWN_SUFFIXES = {
+    f".{suffix}".encode().ljust(_ENDING, b"\0"): suffix
+    for suffix in (*ITEM_SUFFIXES.values(), *SIDECAR_SUFFIXES)
+}
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -20,7 +28,7 @@ def split_name(name: str) -> tuple[str, str]:
 
 
 def unpack(span: bytes) -> list[tuple[str, bytes]]:
-    """The files in a stretch of a tar, ten times as fast as `tarfile`. Raises ValueError."""
+    """The files in a stretch of a tar, at a fraction of `tarfile`'s cost. Raises ValueError."""
     files, position, long_name = [], 0, b""
     while position < len(span):
         header = span[position : position + BLOCK]
@@ -39,7 +47,27 @@ def unpack(span: bytes) -> list[tuple[str, bytes]]:
                 name = long_name or _short_name(header)
                 files.append((name.decode(errors="surrogateescape"), content))
             long_name = b""
+    if not files:
+        raise ValueError("it has no members")
     return files
+
+
+def unpack_own(span: bytes, key: str) -> dict[str, Any]:
+    """A sample that FLOW-DC wrote, whose headers are all plain. Raises ValueError."""
+    sample: dict[str, Any] = {"__key__": key}
+    stem, position, end = key.encode(), 0, len(span)
+    while position < end:
+        dot = position + len(stem)
+        suffix = _OWN_SUFFIXES.get(span[dot : dot + _ENDING])
+        if not suffix or span[position:dot] != stem:
+            raise ValueError("a member is not where the ledger says")
+        size = int(span[position + 124 : position + 135], 8)
+        position += BLOCK
+        if not 0 <= size <= end - position:
+            raise ValueError("a member runs past the sample's end")
+        sample[suffix] = span[position : position + size]
+        position += size + -size % BLOCK
+    return sample
 
 
 def _checked_size(header: bytes) -> int:
@@ -77,7 +105,7 @@ def find_samples(file: BinaryIO, size: int) -> list[tuple[int, int]]:
     """Where each sample of a plain tar starts and ends. Raises tarfile.TarError."""
     spans: list[tuple[int, int]] = []
     last_key = None
-    with tarfile.open(fileobj=file, mode="r:" if file.seekable() else "r|") as tar:  # type: ignore[call-overload]
+    with tarfile.open(fileobj=file, mode="r:" if file.seekable() else "r|") as tar:
         for member in tar:
             key, suffix = split_name(member.name)
             if member.isfile() and suffix:

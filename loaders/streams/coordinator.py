@@ -1,0 +1,81 @@
+"""The streams of one run."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from flowdc.errors import FlowdcError, InputError
+from flowdc.files import write_atomically
+from flowdc.loaders.streams.batches import Samples
+from flowdc.loaders.streams.checkpoint import VERSION, check_version
+from flowdc.loaders.streams.stream import DataStream
+
+_EVALUATION: dict[str, Any] = {
+    "shuffle": False,
+    "uneven": True,
+    "drop_last": False,
+    "endless": False,
+}
+
+
+class DataCoordinator(Mapping[str, DataStream]):
+    """One stream for each execution mode, and one checkpoint for them all.
+
+    A mode is any name: training, validation, tournament, testing, inference. Give it a stream,
+    or a dataset, which gets a stream with `options`. Such a stream, in any mode but "training",
+    gives every sample exactly once, in order.
+    """
+
+    def __init__(self, modes: Mapping[str, DataStream | Samples], **options: Any) -> None:
+        self._streams = {
+            mode: source
+            if isinstance(source, DataStream)
+            else DataStream(source, **options | ({} if mode == "training" else _EVALUATION))
+            for mode, source in modes.items()
+        }
+
+    def __getitem__(self, mode: str) -> DataStream:
+        if mode not in self._streams:
+            raise KeyError(f"There is no mode {mode!r}, only {', '.join(self)}.")
+        return self._streams[mode]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._streams)
+
+    def __len__(self) -> int:
+        return len(self._streams)
+
+    def state_dict(self) -> dict[str, Any]:
+        streams = {mode: stream.state_dict() for mode, stream in self.items()}
+        return {"version": VERSION, "streams": streams}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Restore every stream, or none."""
+        check_version(state_dict, "coordinator")
+        states = state_dict.get("streams", {})
+        if set(states) != set(self):
+            raise InputError(
+                f"The checkpoint has the modes {sorted(states)}, and this coordinator "
+                f'{sorted(self)}. To restore one stream, give it state["streams"][MODE].'
+            )
+        before = self.state_dict()["streams"]
+        for done, (mode, stream) in enumerate(self.items()):
+            try:
+                stream.load_state_dict(states[mode])
+            except FlowdcError as error:
+                for restored in list(self)[:done]:
+                    self[restored].load_state_dict(before[restored])
+                raise type(error)(f"Mode {mode!r}: {error}") from None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the checkpoint as JSON. A crash leaves the earlier file whole."""
+        write_atomically(Path(path), json.dumps(self.state_dict(), indent=2).encode() + b"\n")
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        try:
+            state = json.loads(Path(path).read_bytes())
+        except ValueError as error:
+            raise InputError(f"{path} is not a checkpoint that `save` wrote ({error}).") from None
+        self.load_state_dict(state)

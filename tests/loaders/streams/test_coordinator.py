@@ -1,0 +1,79 @@
+import shutil
+from itertools import islice
+from pathlib import Path
+
+import pytest
+
+from flowdc.errors import InputError
+from flowdc.loaders import DataCoordinator, DataStream, ShardDataset
+from tests.support.samples import numbered_dataset, rows_of
+
+# Released checkpoints. Never edit or regenerate them: users hold files just like these.
+CHECKPOINTS = Path(__file__).with_name("checkpoints")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return numbered_dataset(tmp_path_factory.mktemp("coordinated"))
+
+
+def coordinate(folder, split_seed=0):
+    training, validation = ShardDataset(folder).split([0.8, 0.2], seed=split_seed)
+    modes = {"probe": DataStream(range(9), 2), "training": training, "validation": validation}
+    return DataCoordinator(modes, batch_size=3, seed=7, drop_last=True)
+
+
+def test_only_training_is_shuffled_or_loses_its_last_batch(folder):
+    data = coordinate(folder)
+    assert [len(batch) for batch in data["training"]] == [3] * 6
+    rows = [row for batch in data["validation"] for row in rows_of(batch)]
+    assert len(rows) == 5 and rows == sorted(rows)
+    with pytest.raises(KeyError, match="only probe, training, validation"):
+        data["testing"]
+
+
+def test_one_file_restores_every_mode_even_after_a_move(folder, tmp_path):
+    data = coordinate(folder)
+    list(data["training"])
+    for stream in data.values():
+        next(iter(stream))
+    data.save(tmp_path / "state.json")
+    resumed = coordinate(shutil.copytree(folder, tmp_path / "moved"))
+    resumed.load(tmp_path / "state.json")
+    assert list(map(list, resumed.values())) == list(map(list, data.values()))
+
+
+def test_a_version_1_checkpoint_resumes_with_the_batches_it_was_to_give(folder):
+    data = coordinate(folder)
+    data.load(CHECKPOINTS / "version-1.json")
+    assert (data["training"].epoch, data["training"].position) == (2, 12)
+    assert [rows_of(batch) for batch in data["training"]] == [[11, 22, 8], [18, 15, 21]]
+    assert rows_of(next(iter(data["training"]))) == [10, 16, 17]
+    assert list(data["probe"]) == [[4, 6], [2, 0], [5]]
+
+
+def test_a_checkpoint_of_other_samples_restores_nothing(folder):
+    data, other = coordinate(folder), coordinate(folder, split_seed=1)
+    list(islice(other["probe"], 2))
+    before = data.state_dict()
+    with pytest.raises(InputError, match="Mode 'training': The checkpoint is of other samples"):
+        data.load_state_dict(other.state_dict())
+    assert data.state_dict() == before
+    with pytest.raises(InputError, match="has the modes"):
+        DataCoordinator({"training": range(5)}).load_state_dict(before)
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ({"version": 2}, "Upgrade FLOW-DC"),
+        ({"version": None}, "not a stream's checkpoint"),
+        ({"position": -1}, "damaged"),
+        ({"position": 10}, "damaged"),
+        ({"samples": 8}, "other samples"),
+    ],
+)
+def test_unusable_checkpoints_are_refused(change, complaint):
+    stream = DataStream(range(9))
+    with pytest.raises(InputError, match=complaint):
+        stream.load_state_dict(stream.state_dict() | change)
