@@ -60,10 +60,10 @@ class Circuit:
         self.is_open = False
         if self.is_paused:
             return Shutout.RETRY_AFTER
-        if self.failed_probes:
-            return Shutout.LOCKOUT if self.is_refusing else Shutout.BAN
         if self.is_refusing:
-            return Shutout.CLOSED_BRIEFLY
+            return Shutout.LOCKOUT
+        if self.failed_probes:
+            return Shutout.BAN
         self.tolerated_run = min(2 * self.tolerated_run, LONGEST_RUN)
         return None
 
@@ -80,7 +80,7 @@ class Circuit:
         is_refusal = signal is Signal.REFUSED
         if is_refusal and flight.serial > self.failed_serial + 1:
             self.run = self.adjacent = 0  # those between may yet be served
-        self.adjacent += is_refusal
+        self.adjacent = self.adjacent + 1 if is_refusal else 0
         self.failed_serial = max(self.failed_serial, flight.serial)
         if not self.run:
             self.run_began = now

@@ -61,8 +61,6 @@ class Controller:
         if sent_at >= self.cut_at:
             self.is_draining = False
             crowd.on_served(flight.crowd)
-            if flight.rate > limit.runs.marked_rate:
-                limit.runs.mark(flight, min(flight.rate, limit.rate))
             if self.paced_at >= sent_at and limit.rate * duration < HEADROOM * self.window:
                 limit.grow(duration)
         if self.crowded_at >= sent_at:
@@ -70,7 +68,8 @@ class Controller:
                 pipe.widen(seconds)
             elif crowd.on_served_at_cap() and limit.rate * duration > 1.1 * crowd.held:
                 # Climb from the present goodput, until a refusal shows the cap again.
-                limit.assume(crowd.held / duration, MOST_CONFIDENCE / 4)
+                known = 0.0 if crowd.is_proven else limit.estimate
+                limit.restart(max(crowd.held / duration, known), MOST_CONFIDENCE / 4)
         self._fit_window()
 
     def on_trouble(self, flight: Flight[Any], now: float, *, is_refusal: bool) -> bool:

@@ -15,6 +15,7 @@ class Evidence:
     seconds: float = 0.0
     refused_serial: int = -1
     refused_at: float = 0.0
+    fresh: int = 0  # of the requests served, those since the last cut
     was_early: bool = False  # the last cut came much sooner than expected
 
     @property
@@ -28,12 +29,13 @@ class Evidence:
 
     def guess(self, flight: Flight[Any], rate: float, weight: float) -> None:
         """Count from `flight`, as if `weight` requests had shown `rate`."""
-        self.served, self.seconds = weight, weight / rate
+        self.served, self.seconds, self.fresh = weight, weight / rate, 0
         self.refused_serial, self.refused_at = flight.serial, flight.sent_at
 
     def add(self, flight: Flight[Any]) -> None:
         # A refusal that a later one overtook was counted as served then.
-        self.served = max(self.served + max(flight.serial - self.refused_serial - 1, -1), 0.1)
+        served = max(flight.serial - self.refused_serial - 1, -1)
+        self.served, self.fresh = max(self.served + served, 0.1), self.fresh + served
         self.seconds += max(flight.sent_at - self.refused_at, 1e-6)
         self.refused_serial = max(self.refused_serial, flight.serial)
         self.refused_at = max(self.refused_at, flight.sent_at)
@@ -50,6 +52,7 @@ class Evidence:
         self.was_early = is_early
 
     def trim(self) -> None:
+        self.fresh = 0
         self._scale(min(OLD_EVIDENCE / self.served, 1.0))
 
     def _scale(self, factor: float) -> None:

@@ -107,6 +107,8 @@ class Gate(Generic[T]):
         )
         if circuit.is_open:
             self._probe = flight
+        elif rate > controller.limit.runs.marked_rate:
+            controller.limit.runs.mark(flight)
         return flight
 
     def land(
@@ -258,7 +260,8 @@ class Gate(Generic[T]):
         if flight.turn != self._turn:
             return
         circuit.has_answered = True
-        if circuit.run and (is_probe or not circuit.is_open):
+        is_stale = circuit.is_open or (circuit.adjacent and flight.serial < circuit.failed_serial)
+        if circuit.run and (is_probe or not is_stale):
             circuit.run = 0
             backlog.charged.clear()
         if backlog.held:

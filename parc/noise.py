@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 MOST_CREDIT = 10.0
-STAGE_FAILURES = range(5, 30)
-STAGES, STAGE_FALL = 2, 0.6
+STAGE_FAILURES = range(5, 100)
+STAGES, STAGE_FALL = 2, 0.7
 USUAL_ERRORS = 0.25
 UNLIKELY_GAP = 20.0  # failures that the share would have excused meanwhile
 HALF_LIFE = 5000  # requests served
@@ -53,13 +53,14 @@ class Noise:
         has_fallen = rate <= self.stage_rate * STAGE_FALL
         if has_fallen and self.stage_failures in STAGE_FAILURES:
             self.stage = self.stage + 1 if self.stage_spaced > 0.65 * self.stage_failures else 0
-        elif rate > self.stage_rate or self.stage_failures >= STAGE_FAILURES.stop:
+        elif rate > 1.2 * self.stage_rate or self.stage_failures >= STAGE_FAILURES.stop:
             self.stage = 0
         else:
             return False
         is_background = self.stage >= STAGES
         if is_background:
-            self.share = max(self.share, self.usual) + 2 * self.stage_failures / self.stage_served
+            seen = self.stage_failures / self.stage_served
+            self.share = max(self.share, self.usual) + min(2 * seen, USUAL_ERRORS)
             self.stage, self.credit = 0, MOST_CREDIT
         self.stage_rate = rate
         self.stage_served = self.stage_failures = self.stage_spaced = 0

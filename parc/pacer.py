@@ -22,9 +22,12 @@ class Pacer:
         """Returns whether the request is hasty."""
         is_hasty = now - self.last_at < HASTY * interval
         slack = self.slack if self.slack < most_slack else most_slack
-        if self.next_at < now - slack:
-            # After a silence there is nothing to make up for.
-            self.next_at = now if now - self.last_at > interval + 4 * MOST_SLACK else now - slack
+        if (lost := now - slack - self.next_at) > 0:
+            if lost > 4 * MOST_SLACK:  # after a silence there is nothing to make up for
+                slack = 0.0
+            elif lost > interval / 5:
+                self.slack = min(self.slack * 1.03, MOST_SLACK)
+            self.next_at = now - slack
         self.next_at += interval
         self.last_at = now
         return is_hasty

@@ -119,6 +119,9 @@ class Pipe:
         if not self.base_samples or last.mean <= self.base + 1.5 * error + 0.03:
             self._absorb(last)
         elif last.mean > self._aim() + 1.5 * error + 0.35 * self.spread:
+            if 2 * last.crowd < self.window:  # the pacer binds, and a real queue would grow
+                self.window = max(2 * last.crowd, FIRST_WINDOW)
+                return
             self.is_filling = False
             self._begin_probe(last, DEEP_PROBE, now, duration)
 
@@ -130,11 +133,11 @@ class Pipe:
         elif room > 0 and is_full:
             self.window *= min(math.exp(room / 3), 1.25)
         self.high_window = max(self.high_window, self.window)
-        self.calm_rounds = self.calm_rounds + 1 if last.mean < self.base + 0.05 else 0
+        self.calm_rounds = self.calm_rounds + 1 if last.mean < self.base + 0.05 + error else 0
         is_due = now - self.probed_at > max(PROBE_SECONDS, PROBE_ROUNDS * duration)
-        if self.calm_rounds >= 4:
+        if self.calm_rounds >= 3:
             self.is_filling, self.calm_rounds = True, 0
-        elif self.window < 0.7 * self.high_window or (is_due and (is_full or room < 0)):
+        elif last.crowd > 0.7 * self.window and (is_due or self.window < 0.7 * self.high_window):
             self._begin_probe(last, SHALLOW_PROBE, now, duration)
 
     def _begin_probe(self, loaded: Round, depth: float, now: float, duration: float) -> None:
@@ -160,7 +163,7 @@ class Pipe:
         if change < -max(error, 0.1) and not was_narrowest:  # the old base was loaded: is this one?
             self._probe(DEEP_PROBE, now, duration)
             return
-        self.is_filling = self.loaded_mean < self.base + 0.1
+        self.is_filling = self.loaded_mean < self.base + 0.1 + error / 2
         if not self.is_filling:
             fitting = self.loaded_crowd * math.exp(self._aim() - self.loaded_mean)
             self.window = max(fitting, LEAST_WINDOW)

@@ -10,11 +10,11 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from flowdc.parc.evidence import OLD_EVIDENCE, Evidence
+from flowdc.parc.evidence import Evidence
 from flowdc.parc.runs import Runs
 from flowdc.parc.signals import Flight, Shutout
 
-FIRST_RATE, LEAST_RATE = 16.0, 0.02
+FIRST_RATE, LEAST_RATE = 16.0, 0.05
 MOST_GROWTH = 6.0  # e-folds a second
 STARTUP_CUT, DEEPEST_CUT = 0.45, 0.4
 
@@ -97,23 +97,25 @@ class RateLimit:
         confidence = min(confidence, 4 / (better / estimate - 1))
         if abs(hit / last_hit - 1) < 0.08:  # refused at the same rate as before: no burst at all
             confidence = max(confidence, 2 * self.confidence)
-        evidence.guess(flight, better, min(_bounded(confidence), OLD_EVIDENCE) / 2)
+        evidence.guess(flight, better, _bounded(confidence) / 3)
         self._settle(better, confidence)
 
     def refine(self, flight: Flight[Any]) -> None:
         """`flight` was refused, but had left before the last cut."""
         if (evidence := self.evidence).is_anchored:
             evidence.add(flight)
-            estimate = max(min(evidence.rate, self.estimate), self.floor)
-            self.restart(estimate, max(self.confidence, (evidence.served - OLD_EVIDENCE) / 2))
+            estimate = max(min(evidence.rate, 0.97 * flight.rate), self.floor)
+            self.restart(estimate, max(self.confidence, evidence.fresh / 2))
 
     def come_back(self, pause: float, cause: Shutout) -> None:
         runs, hit = self.runs, self.runs.last_hit
         requests, seconds = runs.last[0]
-        if cause is Shutout.CLOSED_BRIEFLY and requests < QUOTA_RUN:
+        if cause is Shutout.LOCKOUT and requests < QUOTA_RUN:
             return
         # A quota allows just this much, and most other limits more.
         least = min(max(LEAST_RATE, *(n / (t + pause) for n, t in runs.last)), 0.92 * hit)
+        if cause is Shutout.RETRY_AFTER and self.sure_pauses and hit <= self.estimate:
+            least = min(least, 0.6 * hit)  # no quota, then, but a deep bucket that the pause fills
         estimate = runs.refill_rate(least) if runs.is_gentle else least
         gentlest = hit * DEEPEST_COMEBACK.get(cause, 0.0)
         if cause is Shutout.BAN and seconds > pause:

@@ -28,11 +28,11 @@ class Runs:
     last: Run = field(default_factory=list)
     last_hit: float = 0.0
 
-    def mark(self, flight: Flight[Any], rate: float) -> None:
+    def mark(self, flight: Flight[Any]) -> None:
         if len(self.marks) >= MOST_MARKS:
             del self.marks[1 : MOST_MARKS // 2 : 2]
         self.marks.append([flight.serial, flight.sent_at])
-        self.marked_rate = rate * MARK_EVERY
+        self.marked_rate = flight.rate * MARK_EVERY
 
     def begin(self) -> None:
         self.marks, self.marked_rate = [], 0.0

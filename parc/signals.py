@@ -63,7 +63,6 @@ class Shutout(Enum):
 
     RETRY_AFTER = auto()
     LOCKOUT = auto()  # it refused everything, without saying for how long
-    CLOSED_BRIEFLY = auto()  # a lockout that was over by the first probe
     BAN = auto()  # or an outage
 
 
