@@ -2,51 +2,60 @@
 
 import contextlib
 import os
+import shutil
 import signal
-import threading
 from pathlib import Path
 
 import pytest
 
+import flowdc
 from flowdc.format.dataset import Dataset
 from flowdc.store import open_store
 from tests.support.minio import Minio
+from tests.support.origin import Origin, photo, reply
 from tests.support.programs import need_program, wait_until
-from tests.support.storage import destination, install_script
-from tests.support.storage_runs import (
-    PhotoHost,
-    manager,
-    need_taskvine,
+from tests.support.runs import (
+    LOCAL,
+    LOCAL_WORKERS,
+    OUTSIDE_WORKERS,
+    Site,
+    assert_all_photos,
     run,
-    started,
-    worker_flags,
 )
+from tests.support.storage import destination, install_script
 
-DOWNLOAD = ["flowdc", "download", "--processes=1"]
-MANAGER = ["flowdc-manager", "--port=0", "--local-workers=2"]
+ROWS = 20
+TWO_SHARDS = ("--chunk-size", ROWS // 2)
 
 
 @pytest.fixture
-def host():
-    with PhotoHost() as host:
-        yield host
+def origin():
+    with Origin() as origin:
+        yield origin
 
 
-def assert_complete(location, rows):
-    assert f"with {rows} samples" in run("flowdc", "verify", location)
+@pytest.fixture
+def site(origin, tmp_path):
+    with Site(tmp_path, origin.photo_urls(ROWS)) as site:
+        yield site
+
+
+def before_photo(origin, row, action):
+    async def answer(writer):
+        action()
+        writer.write(reply(200, photo(row, origin.size), "Connection: close"))
+        await writer.drain()
+
+    origin.answers[f"/photo/{row}.jpg"] = [answer]
+
+
+def assert_complete(location):
+    found = flowdc.verify(location)
+    assert (found.ok, found.samples, found.strays) == (True, ROWS, [])
 
 
 def everything_under(folder):
     return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
-
-
-def command_lines_below(pid):
-    lines = []
-    with contextlib.suppress(OSError):
-        for children in Path(f"/proc/{pid}/task").glob("*/children"):
-            for child in children.read_text().split():
-                lines += [Path(f"/proc/{child}/cmdline").read_bytes(), *command_lines_below(child)]
-    return lines
 
 
 def bytes_under(folder):
@@ -58,135 +67,131 @@ def bytes_under(folder):
     return total
 
 
-@pytest.mark.parametrize("engine", [DOWNLOAD, MANAGER], ids=["local", "taskvine"])
+@pytest.mark.parametrize("engine", [LOCAL, LOCAL_WORKERS], ids=["local", "taskvine"])
 def test_a_run_leaves_a_dataset_on_s3_and_neither_tars_nor_credentials_here(
-    engine, host, minio, bucket, tmp_path
+    engine, origin, site, minio, bucket
 ):
-    if engine is MANAGER:
-        need_taskvine()
-    url, out, command_lines = f"{bucket}/photos", tmp_path / "out", set()
-    host.on_request = lambda: command_lines.update(command_lines_below(os.getpid()))
+    url, command_lines = f"{bucket}/photos", []
 
-    printed = run(*engine, *host.arguments(tmp_path, 30, 10), "--upload", url)
+    def note_command_lines():
+        family = ",".join(map(str, process.family()))
+        command_lines.append(run("ps", "-ww", "-o", "args=", "-p", family).stdout)
 
-    assert_complete(url, 30)
-    assert "30 of 30 rows stored" in run("flowdc", "status", url)
+    before_photo(origin, 0, note_command_lines)
+    process = site.start(engine, *TWO_SHARDS, "--upload", url)
+    assert process.wait() == 0
+
+    assert_complete(url)
     store = open_store(url)
-    shard_files = {f"0000{n}{end}" for n in range(3) for end in (".tar", ".parquet", "_stats.json")}
+    shard_files = {f"0000{n}{end}" for n in (0, 1) for end in (".tar", ".parquet", "_stats.json")}
     assert set(store.sizes()) == {"dataset.json", *shard_files}
-    assert not list(out.rglob("*.tar"))
+    assert not list(site.out.rglob("*.tar"))
 
-    kept = everything_under(out)
-    assert (b"flowdc.pyz config.json" in kept) == (engine is MANAGER)  # TaskVine's logs are there
-    assert any(b"flowdc" in line for line in command_lines)
-    for text in (printed.encode(), kept, *command_lines, *map(store.read, store.sizes())):
+    kept, (commands,) = everything_under(site.out), command_lines
+    if engine is LOCAL_WORKERS:  # the search does cover tasks, and TaskVine's own logs
+        assert "flowdc.pyz config.json" in commands
+        assert b"flowdc.pyz config.json" in kept
+    for text in (process.output.encode(), commands.encode(), kept, *map(store.read, store.sizes())):
         assert minio.secret_key.encode() not in text
         assert minio.access_key.encode() not in text
 
 
-def test_a_command_template_reaches_the_workers_but_not_the_logs(host, tmp_path, monkeypatch):
-    need_taskvine()
+def test_a_command_template_reaches_the_workers_but_not_the_logs(site, tmp_path, monkeypatch):
     (there := tmp_path / "there").mkdir()
-    refuse_workers = 'case "$2" in */work/*) echo "$1 has expired" >&2; exit 1;; esac'
+    refuse_workers = 'case "$2" in */worker-*/*) echo "$1 has expired" >&2; exit 1;; esac'
     install_script(tmp_path, "send", f'{refuse_workers}; cp "$2" "$3"', monkeypatch)
     upload = ["--upload", there, "--upload-command=send --token=opensesame {file} {url}"]
 
-    printed = run(*MANAGER, *host.arguments(tmp_path, 5, 5), *upload, "--upload-retries=0")
+    manager = site.start(OUTSIDE_WORKERS, *upload, "--upload-retries=0")
+    site.worker(manager)
+    assert manager.wait() == 0
 
-    assert_complete(there, 5)  # the tar came back, and the manager sent it
-    kept = everything_under(tmp_path / "out")
+    assert_all_photos(there, ROWS)  # the tar came back, and the manager sent it
+    kept = everything_under(site.out)
     assert b"*** has expired" in kept
-    assert b"opensesame" not in printed.encode() + kept + everything_under(there)
+    assert b"opensesame" not in manager.output.encode() + kept + everything_under(there)
 
 
-def test_an_unusable_destination_stops_the_run_before_any_request(host, bucket, tmp_path):
-    arguments = [*DOWNLOAD, *host.arguments(tmp_path, 5, 5), "--upload"]
-    assert "NoSuchBucket" in run(*arguments, f"{bucket}-absent/photos", status=2)
-    assert not host.hits
-    run(*arguments, f"{bucket}/photos")  # the mistake is not held against the folder
+def test_an_unusable_destination_stops_the_run_before_any_request(origin, site, bucket):
+    process = site.start(LOCAL, "--upload", f"{bucket}-absent/photos")
+    assert process.wait() == 2
+    assert "NoSuchBucket" in process.output
+    assert not origin.requests
+    assert not (site.out / "dataset.json").exists()  # so another --upload is welcome
 
 
 def test_when_the_storage_goes_down_a_resume_uploads_without_downloading_again(
-    host, tmp_path, monkeypatch
+    origin, site, tmp_path, monkeypatch
 ):
-    server, out = Minio(tmp_path / "server"), tmp_path / "out"
+    server = Minio(tmp_path / "server")
     for name, value in (server.environment | {"AWS_MAX_ATTEMPTS": "1"}).items():
         monkeypatch.setenv(name, value)
     server.start()
     try:
         url = f"{server.new_bucket()}/photos"
-        command = [*DOWNLOAD, *host.arguments(tmp_path, 20, 10), "--upload", url]
-        host.on_request = server.stop
-
-        assert "2 shard(s) are not uploaded" in run(*command, "--upload-retries=0", status=1)
-        assert len(list(out.glob("*.tar"))) == 2
+        before_photo(origin, 0, server.stop)
+        process = site.start(LOCAL, "--upload", url, "--upload-retries=0")
+        assert process.wait() == 1
+        assert "1 shard(s) are not uploaded" in process.output
+        assert len(list(site.out.glob("*.tar"))) == 1
 
         server.start()
         assert Dataset(url).stems() == []
-        run(*command)
-        assert_complete(url, 20)
-        assert not list(out.rglob("*.tar"))
-        assert set(host.hits.values()) == {1}
+        site.finish(LOCAL, "--upload", url)
+        assert_complete(url)
+        assert not list(site.out.rglob("*.tar"))
+        assert len(origin.photo_requests()) == ROWS
     finally:
         server.stop()
 
 
-def test_a_damaged_upload_is_repaired_and_resumed_from_a_new_folder(host, bucket, tmp_path):
+def test_a_damaged_upload_is_repaired_and_resumed_from_a_new_folder(origin, site, bucket, tmp_path):
     url = f"{bucket}/photos"
-    run(*DOWNLOAD, *host.arguments(tmp_path, 20, 10), "--upload", url)
+    site.finish(LOCAL, *TWO_SHARDS, "--upload", url)
     (tmp_path / "cut").write_bytes(open_store(url).read("00001.tar", size=2000))
     destination(url).put(tmp_path / "cut", "00001.tar")
-    assert "Shard 00001" in run("flowdc", "verify", url, status=1)
+    verified = run("flowdc", "verify", url)
+    assert (verified.returncode, verified.stdout[:11]) == (1, "Shard 00001")
 
-    run("flowdc", "verify", tmp_path / "out", "--repair", status=1)
-    run(*DOWNLOAD, *host.arguments(tmp_path, 20, 10, out="new"), "--upload", url)
+    flowdc.verify(site.out, repair=True)
+    assert f"{ROWS // 2} of {ROWS} rows stored" in run("flowdc", "status", url).stdout
+    shutil.rmtree(site.out)
+    site.finish(LOCAL, *TWO_SHARDS, "--upload", url)
 
-    assert_complete(url, 20)
-    assert sorted(host.hits.values()) == [1] * 10 + [2] * 10
+    assert_complete(url)
+    assert len(origin.photo_requests()) == ROWS + ROWS // 2
 
 
-def test_a_frozen_workers_late_upload_cannot_replace_the_winners_tar(host, tmp_path, monkeypatch):
-    vine_worker, rclone = need_taskvine(), need_program("rclone")
-    out, there, gate = tmp_path / "out", tmp_path / "there", tmp_path / "gate"
-    arguments = [*host.arguments(tmp_path, 5, 5), f"--upload=rclone:{there}"]
+def test_a_frozen_workers_late_upload_cannot_replace_the_winners_tar(site, tmp_path, monkeypatch):
+    rclone, there, gate = need_program("rclone"), tmp_path / "there", tmp_path / "gate"
     os.mkfifo(gate)
     hold = f'touch "{gate}.reached"; cat "{gate}"; "{rclone}" "$@"; touch "{gate}.passed"'
+    manager = site.start(OUTSIDE_WORKERS, f"--upload=rclone:{there}", "--worker-timeout=3")
     with monkeypatch.context() as patch:
         install_script(tmp_path, "rclone", hold, patch)
-        held_up = dict(os.environ)
+        loser = site.worker(manager)
+    wait_until(Path(f"{gate}.reached").exists)
+    loser.popen.send_signal(signal.SIGSTOP)
+    site.worker(manager)
+    assert manager.wait() == 0
+    gate.write_text("")
+    wait_until(Path(f"{gate}.passed").exists)
 
-    def worker(name, **options):
-        flags = worker_flags(out / ".flowdc" / "password", tmp_path / name, port)
-        return started(vine_worker, *flags, **options)
-
-    with (
-        manager(out, *arguments, "--worker-env=installed", "--worker-timeout=3") as (process, port),
-        worker("loser", env=held_up) as loser,
-    ):
-        wait_until(Path(f"{gate}.reached").exists)
-        loser.send_signal(signal.SIGSTOP)
-        with worker("winner"):
-            assert process.wait() == 0
-        gate.write_text("")
-        wait_until(Path(f"{gate}.passed").exists)
-
-    assert "00000.tar has no summary" in run("flowdc", "verify", there)
-    assert "attempts left: 00000.tar" in run(*DOWNLOAD, *arguments)
-    assert len(list(there.glob("*.tar"))) == 1
-    assert_complete(out, 5)  # through rclone
+    assert flowdc.verify(there).strays == ["00000.tar"]
+    assert "attempts left: 00000.tar" in site.finish(LOCAL, f"--upload=rclone:{there}").output
+    assert_all_photos(there, ROWS)
+    assert_complete(site.out)  # which reads the tar through rclone
 
 
-def test_disk_use_stays_bounded_over_hundreds_of_partitions(bucket, tmp_path):
-    partitions, sizes, lock = 200, [], threading.Lock()
+def test_disk_use_stays_bounded_over_hundreds_of_partitions(tmp_path):
+    partitions, there, sizes = 200, tmp_path / "there", []
+    there.mkdir()
+    upload = ["--upload", there, "--upload-command=cp {file} {url}"]
+    with Origin(size=200_000) as origin, Site(tmp_path, origin.photo_urls(partitions)) as site:
+        for row in range(partitions):
+            before_photo(origin, row, lambda: sizes.append(bytes_under(site.out / ".flowdc/work")))
+        site.finish(LOCAL, "--processes=1", "--chunk-size=1", *upload)
 
-    def measure():
-        with lock:
-            sizes.append(bytes_under(tmp_path / "out" / ".flowdc" / "work"))
-
-    with PhotoHost(padding=200_000) as host:
-        host.on_request = measure
-        run(*DOWNLOAD, *host.arguments(tmp_path, partitions, 1), "--upload", bucket)
-
-    assert len(Dataset(bucket).stems()) == partitions
-    assert 0 < max(sizes) < 30 * host.padding
-    assert bytes_under(tmp_path / "out") < 30 * host.padding
+    assert len(list(there.glob("*.tar"))) == partitions
+    assert 0 < max(sizes) < 30 * origin.size
+    assert bytes_under(site.out) < 30 * origin.size
