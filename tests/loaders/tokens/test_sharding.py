@@ -112,7 +112,8 @@ def test_node_split_needs_a_rank(tmp_path, monkeypatch, environment, message):
 
 def test_workers_end_with_the_loader_and_leave_torchs_random_numbers_alone(tmp_path):
     before, random_state = set(multiprocessing.active_children()), torch.get_rng_state()
-    loader = make_loader(json_source(tmp_path, numbered("a", 99)), num_workers=2)
+    endless = {"exhausted_policy": "repeat"}  # or a worker could finish before it is counted
+    loader = make_loader(json_source(tmp_path, numbered("a", 99)), num_workers=2, mixing=endless)
     loader.next_batch()
     assert len(set(multiprocessing.active_children()) - before) == 2
     del loader
