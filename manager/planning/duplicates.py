@@ -20,9 +20,8 @@ class Duplicates:
         self._held: list[NDArray[np.void]] = []
         self._pieces: dict[int, list[tuple[int, int]]] = defaultdict(list)  # offset and size
 
-    def add(self, urls: pa.Array, rows: NDArray[np.int64]) -> None:
-        texts = pc.utf8_trim_whitespace(urls).cast(pa.binary()).to_numpy(zero_copy_only=False)
-        hashes = np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, texts)), "<u8")
+    def add(self, urls: pa.ChunkedArray, rows: NDArray[np.int64]) -> None:
+        hashes = np.frombuffer(b"".join(map(_hashes, urls.chunks)), "<u8")
         records = np.empty(len(rows), _RECORD)
         records["high"], records["low"], records["row"] = hashes[::2], hashes[1::2], rows
         self._held.append(records)
@@ -66,6 +65,11 @@ class RowSet:
 
     def has(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
         return np.asarray(self._bits[rows >> 3] >> (rows & 7) & 1, np.bool_)
+
+
+def _hashes(urls: pa.Array) -> bytes:
+    texts = pc.ascii_trim_whitespace(urls).cast(pa.binary()).to_numpy(zero_copy_only=False)
+    return b"".join(map(xxhash.xxh3_128_digest, texts))
 
 
 def _repeats(records: NDArray[np.void]) -> NDArray[np.int64]:

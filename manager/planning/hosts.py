@@ -13,6 +13,13 @@ NO_HOST = 0
 _START = r"^(?P<start>[^/]*//[^/?#]*[/?#]?)"
 
 
+def url_starts(urls: pa.ChunkedArray) -> pa.DictionaryArray:
+    starts = pc.struct_field(pc.extract_regex(urls, _START), 0)
+    if (pc.max(pc.binary_length(urls)).as_py() or 0) > MAX_URL_LENGTH:
+        starts = pc.if_else(pc.greater(pc.utf8_length(urls), MAX_URL_LENGTH), "", starts)
+    return starts.fill_null("").combine_chunks().dictionary_encode()
+
+
 class HostNumbers(dict[str, int]):
     """Numbers the hosts as they appear. `parse_url` sees each distinct start of a URL only once."""
 
@@ -25,13 +32,10 @@ class HostNumbers(dict[str, int]):
         self[start] = number
         return number
 
-    def of(self, urls: pa.Array) -> NDArray[np.int32]:
-        starts = pc.struct_field(pc.extract_regex(urls, _START), 0)
-        starts = pc.if_else(pc.greater(pc.utf8_length(urls), MAX_URL_LENGTH), "", starts)
-        encoded = starts.fill_null("").dictionary_encode()
-        distinct = encoded.dictionary.to_numpy(zero_copy_only=False)
+    def of(self, starts: pa.DictionaryArray) -> NDArray[np.int32]:
+        distinct = starts.dictionary.to_numpy(zero_copy_only=False)
         numbers = np.fromiter(map(self.__getitem__, distinct), np.int32, len(distinct))
-        return numbers.take(np.asarray(encoded.indices, np.intp))
+        return numbers.take(np.asarray(starts.indices, np.intp))
 
     def names(self) -> pa.Array:
         """Each number's host. That of NO_HOST is null."""

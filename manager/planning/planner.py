@@ -1,6 +1,8 @@
 """Making a plan: one pass surveys the manifest, and a second deals its rows into partitions."""
 
 import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
 
@@ -15,6 +17,7 @@ from flowdc.files import sync
 from flowdc.format.ledger import DUPLICATE_HINT, FOLDER_HINT, LABEL_HINT, NO_CLASS
 from flowdc.format.names import UNLABELLED_FOLDER
 from flowdc.manager.manifests import Manifest
+from flowdc.manager.planning.ahead import one_ahead
 from flowdc.manager.planning.classes import folder_names
 from flowdc.manager.planning.grouping import Grouping, HostGrouping, StandardGrouping
 from flowdc.manager.planning.hosts import NO_HOST
@@ -24,6 +27,7 @@ from flowdc.manager.planning.survey import Survey, take_survey
 from flowdc.settings.manifest import PlanOptions
 
 _LARGEST_HOSTS = 20
+_SYNCS_AT_ONCE = 8  # they share the file system's commits
 
 
 def make_plan(manifest: Manifest, options: PlanOptions, folder: Path) -> Plan:
@@ -42,20 +46,23 @@ def make_plan(manifest: Manifest, options: PlanOptions, folder: Path) -> Plan:
             else StandardGrouping(survey.rows, options.chunk_size, options.seed)
         )
         sorter = Sorter(scratch, keys=grouping.partitions, rows=survey.rows)
-        digest = _deal(manifest, survey, row_hosts, grouping, sorter)
+        digest = xxhash.xxh3_128()
+        for batch, assigned in one_ahead(_assigned(manifest, survey, row_hosts, grouping)):
+            digest.update(assigned.astype("<i8").tobytes())
+            sorter.add(batch, assigned)
         writer = _PartitionWriter(manifest, options, survey)
         partitions = [
             writer.write(rows, partition_path(folder, index))
-            for index, rows in enumerate(sorter.groups())
+            for index, rows in enumerate(one_ahead(sorter.groups()))
         ]
-    for index in range(len(partitions)):
-        sync(partition_path(folder, index))
+    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
+        list(threads.map(sync, (partition_path(folder, i) for i in range(len(partitions)))))
     plan = Plan(
         rows=survey.rows,
         grouping=grouping_name,
         partitions=partitions,
         classes=survey.classes.names,
-        digest=digest,
+        digest=digest.hexdigest(),
         hosts=survey.hosts,
         largest_hosts=survey.largest_hosts(_LARGEST_HOSTS),
         invalid_urls=int(survey.host_rows[NO_HOST]),
@@ -67,11 +74,10 @@ def make_plan(manifest: Manifest, options: PlanOptions, folder: Path) -> Plan:
     return plan
 
 
-def _deal(
-    manifest: Manifest, survey: Survey, row_hosts: IO[bytes], grouping: Grouping, sorter: Sorter
-) -> str:
-    """Give the sorter every row, with its numbers. Returns the digest of the assignment."""
-    digest = xxhash.xxh3_128()
+def _assigned(
+    manifest: Manifest, survey: Survey, row_hosts: IO[bytes], grouping: Grouping
+) -> Iterator[tuple[pa.RecordBatch, NDArray[np.int64]]]:
+    """The rows with their row, host and class numbers, and the partition of each."""
     row_hosts.seek(0)
     done = 0
     for batch in manifest.batches():
@@ -80,18 +86,15 @@ def _deal(
         if done > survey.rows:
             break
         hosts = np.frombuffer(row_hosts.read(4 * len(batch)), np.int32)
-        partitions = grouping.assign(rows, hosts)
-        digest.update(partitions.astype("<i8").tobytes())
         if label := manifest.columns.label:
             class_ids = survey.classes.numbers_of(batch[label])
         else:
             class_ids = pa.nulls(len(batch), pa.int32())
         for name, values in {"row": rows, "host": hosts, "class_id": class_ids}.items():
             batch = batch.append_column(name, pa.array(values))
-        sorter.add(batch, partitions)
+        yield batch, grouping.assign(rows, hosts)
     if done != survey.rows:
         raise InputError(f"{manifest.name} changed while it was read. Run again once it is whole.")
-    return digest.hexdigest()
 
 
 class _PartitionWriter:

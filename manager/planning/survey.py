@@ -1,6 +1,7 @@
 """The first pass over a manifest: its hosts, classes and duplicates."""
 
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -12,9 +13,12 @@ from numpy.typing import NDArray
 
 from flowdc.errors import InputError
 from flowdc.manager.manifests import Manifest
+from flowdc.manager.planning.ahead import one_ahead
 from flowdc.manager.planning.classes import Classes, label_texts
 from flowdc.manager.planning.duplicates import Duplicates, RowSet
-from flowdc.manager.planning.hosts import NO_HOST, HostNumbers
+from flowdc.manager.planning.hosts import NO_HOST, HostNumbers, url_starts
+
+STRETCH_BYTES = 48 << 20  # the more rows at once, the fewer look-ups of the same host
 
 _DIGEST_OR_BLANK = r"^\s*(?:[[:xdigit:]]{32}|[[:xdigit:]]{40}|[[:xdigit:]]{64})?\s*$"
 
@@ -41,7 +45,6 @@ class Survey:
 def take_survey(manifest: Manifest, row_hosts: IO[bytes], folder: Path) -> Survey:
     """Also writes each row's host number to `row_hosts`, as an int32."""
     columns = manifest.columns
-    wanted = dict.fromkeys(name for name in (columns.url, columns.label, columns.hash) if name)
     numbers = HostNumbers()
     host_rows = np.zeros(1, np.int64)
     labels: set[str] = set()
@@ -49,8 +52,8 @@ def take_survey(manifest: Manifest, row_hosts: IO[bytes], folder: Path) -> Surve
     rows = 0
     with tempfile.TemporaryFile(dir=folder) as scratch:
         duplicates = Duplicates(scratch)
-        for batch in manifest.batches(list(wanted)):
-            hosts = numbers.of(batch[columns.url])
+        for table, starts in one_ahead(_stretches(manifest)):
+            hosts = numbers.of(starts)
             row_hosts.write(hosts.tobytes())
             counts = np.bincount(hosts, minlength=len(host_rows))
             counts[: len(host_rows)] += host_rows
@@ -58,17 +61,34 @@ def take_survey(manifest: Manifest, row_hosts: IO[bytes], folder: Path) -> Surve
             valid = hosts != NO_HOST
             if first_invalid is None and not valid.all():
                 first_invalid = rows + int(valid.argmin())
-            duplicates.add(batch[columns.url].filter(valid), rows + np.flatnonzero(valid))
+            urls = table[columns.url] if valid.all() else table[columns.url].filter(valid)
+            duplicates.add(urls, rows + np.flatnonzero(valid))
             if columns.label:
-                labels.update(label_texts(batch[columns.label].unique()).drop_null().to_pylist())
+                labels.update(label_texts(table[columns.label].unique()).drop_null().to_pylist())
             if columns.hash:
-                _check_digests(manifest, batch[columns.hash], rows)
-            rows += len(batch)
+                _check_digests(manifest, table[columns.hash], rows)
+            rows += len(table)
         repeats = duplicates.find(rows)
     return Survey(rows, numbers.names(), host_rows, Classes(labels), repeats, first_invalid)
 
 
-def _check_digests(manifest: Manifest, digests: pa.Array, first_row: int) -> None:
+def _stretches(manifest: Manifest) -> Iterator[tuple[pa.Table, pa.DictionaryArray]]:
+    """The columns that the survey needs, and the starts of their URLs."""
+    columns = manifest.columns
+    wanted = dict.fromkeys(name for name in (columns.url, columns.label, columns.hash) if name)
+    batches = manifest.batches(list(wanted))
+    while True:
+        held, size = [], 0
+        while size < STRETCH_BYTES and (batch := next(batches, None)):
+            held.append(batch)
+            size += batch.nbytes
+        if not held:
+            return
+        table = pa.Table.from_batches(held)
+        yield table, url_starts(table[columns.url])
+
+
+def _check_digests(manifest: Manifest, digests: pa.ChunkedArray, first_row: int) -> None:
     wrong = pc.index(pc.match_substring_regex(digests, _DIGEST_OR_BLANK), False).as_py()
     if wrong >= 0:
         raise InputError(

@@ -18,7 +18,7 @@ from flowdc.cli import main
 from flowdc.errors import DatasetError, InputError
 from flowdc.format.ledger import DUPLICATE_HINT, FOLDER_HINT, LABEL_HINT, NO_CLASS, ROW_FIELDS
 from flowdc.manager.manifests import columnar
-from flowdc.manager.planning import Partition, duplicates, load_plan, partition_path, sorter
+from flowdc.manager.planning import Partition, duplicates, load_plan, partition_path, sorter, survey
 from flowdc.urls import MAX_URL_LENGTH, parse_url
 from tests.support.manifests import A, B, planned
 
@@ -68,6 +68,7 @@ def test_sorting_on_disk_in_many_batches_gives_the_same_partitions(tmp_path, gro
     with (
         mock.patch.object(columnar, "_BATCH_ROWS", 77),
         mock.patch.object(sorter, "MEMORY_BYTES", 20_000),
+        mock.patch.object(survey, "STRETCH_BYTES", 5_000),
         mock.patch.object(duplicates, "HELD_RECORDS", 300),
     ):
         assert planned(table, tmp_path, **options) == in_memory
