@@ -7,7 +7,7 @@ import pytest
 
 from flowdc.errors import InputError, StorageError
 from flowdc.format.dataset import Dataset
-from flowdc.manager.publishing import Publisher, check_destination, retract
+from flowdc.manager.publishing import Publisher, check_destination, joining_destination, retract
 from flowdc.s3 import s3_client, split_s3
 from flowdc.settings import Settings
 from flowdc.store import open_store
@@ -112,12 +112,32 @@ def test_finishing_removes_only_what_dead_attempts_left(out, put):
     assert {upload["Key"] for upload in uploads} == {"set/theirs.bin", "other/00009.tar"}
 
 
+def test_strays_that_a_command_cannot_remove_are_named(tmp_path):
+    out = Out(tmp_path / "out", str(tmp_path), upload_command="cp {file} {url}")
+    (out.folder / ".flowdc" / "numbers").write_text("0\n1\n7\n")
+    out.publish()
+    (notice,) = out.publisher.finish()
+    assert notice.endswith("Delete them if they exist: 00007.tar.")
+
+
 def test_a_new_folder_takes_over_the_dataset_at_the_destination(out, tmp_path):
     out.publish()
     (new := tmp_path / "new").mkdir()
     check_destination(new, out.settings)
     assert files_in(new) == files_in(out.folder)
     assert Publisher(new, out.settings).unpublished() == []
+
+
+def test_a_new_folder_stays_new_if_the_dataset_there_is_not_the_runs(out, tmp_path):
+    out.publish()
+    (new := tmp_path / "new").mkdir()
+    with (
+        pytest.raises(InputError, match=f"{out.url} already holds a dataset. It was started with"),
+        joining_destination(new, out.settings),
+    ):
+        raise InputError(f"{new} was started with another manifest.")
+    assert files_in(new) == {}
+    check_destination(new, Settings(upload=f"{out.url}-2"))
 
 
 def test_a_summary_that_vanished_from_the_destination_is_published_again(out):

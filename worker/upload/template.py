@@ -22,7 +22,8 @@ class TemplateDestination(Destination):
         values = {"file": str(path.absolute()), "url": f"{self.url}/{name}", "name": name}
         command = [_PLACEHOLDER.sub(lambda match: values[match[1]], word) for word in self._words]
         # A tool may repeat its arguments when it complains, and any of them may be a token.
-        secrets = [part for word in self._words[1:] for part in re.split(r"[\s=:]", word)]
+        parts = re.split(r"[\s=:]", " ".join(self._words[1:]))
+        secrets = [part for part in parts if not part.startswith("--")]
         run_tool(command, values["url"], sends=path, secrets=secrets)
 
 

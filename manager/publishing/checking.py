@@ -1,15 +1,10 @@
-"""Keeping the dataset at `--upload` in step with OUT.
-
-Workers put the tars. The manager adds each accepted shard's ledger and then its summary, so a
-shard counts at the destination only once it is whole there. An empty file in
-OUT/.flowdc/published marks that this has happened.
-"""
+"""Before a run: may OUT's dataset go to the destination, and what is there already?"""
 
 import contextlib
 import os
-import re
+import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,87 +13,19 @@ from flowdc.files import write_atomically
 from flowdc.format.info import DatasetInfo, read_info
 from flowdc.format.names import (
     INFO_FILE,
-    STATE_FOLDER,
     ledger_name,
-    stem_of,
     summary_name,
-    tar_name,
 )
 from flowdc.format.summary import read_summary
+from flowdc.manager.publishing.shards import done_stems, marks_folder, some_of
 from flowdc.settings import Settings
-from flowdc.settings.upload import UploadOptions
 from flowdc.store import FolderStore
 from flowdc.text import printable
 from flowdc.worker.upload import Destination, RemoteFolder, open_destination
-from flowdc.worker.upload.destination import Listing, is_listed
+from flowdc.worker.upload.destination import is_listed
 
 PROBE_FILE = ".flowdc-write-test"
-_DRAFT_SUFFIX = re.compile(r"(\.[0-9a-f]+)?\.partial$")  # rclone's, and ours for scp
 _FETCHES_AT_ONCE = 8
-
-
-class Publisher:
-    def __init__(self, folder: Path, settings: UploadOptions) -> None:
-        self._folder = folder
-        self._destination = open_destination(settings)
-        self._marks = _marks_folder(folder)
-
-    def publish_info(self) -> None:
-        self._destination.put(self._folder / INFO_FILE, INFO_FILE)
-
-    def unpublished(self) -> list[str]:
-        """The stems accepted in OUT but not yet whole at the destination, in numeric order."""
-        return sorted(_done(os.listdir(self._folder)) - set(os.listdir(self._marks)), key=int)
-
-    def publish(self, stem: str) -> None:
-        summary = read_summary(FolderStore(self._folder), stem)
-        tar, destination = self._folder / tar_name(stem), self._destination
-        if tar.exists():
-            destination.put(tar, tar.name)
-            tar.unlink()
-        elif (
-            summary.tar
-            and isinstance(destination, RemoteFolder)
-            and not destination.holds(summary.tar, summary.tar_size)
-        ):
-            raise StorageError(
-                f"Worker {printable(summary.worker)} uploaded {summary.tar}, but the manager does "
-                f"not find it at {destination.url}. Give both the same storage settings, then "
-                "resume to fetch its rows again."
-            )
-        for name in (ledger_name(stem), summary_name(stem)):
-            destination.put(self._folder / name, name)
-        (self._marks / stem).touch()
-
-    def finish(self) -> list[str]:
-        """Remove what dead attempts left at the destination. Returns notices to show."""
-        destination = self._destination
-        if not isinstance(destination, RemoteFolder):
-            return []
-        notices = []
-        try:
-            if strays := self._strays(destination.listing()):
-                for name in strays:
-                    destination.remove(name)
-                notices.append(
-                    f"Removed from {destination.url} what unfinished attempts left: "
-                    f"{_some_of(strays)}."
-                )
-            for name, upload_id in destination.unfinished_uploads():
-                if stem_of(name):
-                    destination.abort_upload(name, upload_id)
-        except StorageError as error:
-            notices.append(f"Could not look for leftovers of unfinished attempts. {error}")
-        return notices
-
-    def _strays(self, listing: Listing) -> list[str]:
-        counted = _done(listing) | _done(os.listdir(self._folder))
-        return [
-            name
-            for name in listing
-            if (stem := stem_of(_DRAFT_SUFFIX.sub("", name)))
-            and (stem not in counted or _DRAFT_SUFFIX.search(name))
-        ]
 
 
 def check_destination(folder: Path, settings: Settings) -> None:
@@ -108,7 +35,7 @@ def check_destination(folder: Path, settings: Settings) -> None:
     if ours and (before := ours.settings.get("upload")) != settings.upload:
         began = f"with --upload {printable(before)}" if before else "without --upload"
         raise InputError(f"{folder} was started {began}. Resume it that way, or use a new folder.")
-    with tempfile.TemporaryDirectory(dir=_marks_folder(folder).parent) as scratch:
+    with tempfile.TemporaryDirectory(dir=marks_folder(folder).parent) as scratch:
         try:
             if isinstance(destination, RemoteFolder):
                 _Comparison(folder, destination, Path(scratch)).reconcile(ours)
@@ -118,21 +45,26 @@ def check_destination(folder: Path, settings: Settings) -> None:
             raise InputError(f"The destination cannot be used. {error}") from None
 
 
-def retract(folder: Path, stem: str) -> None:
-    """Take a shard out of the dataset at the destination."""
-    url = read_info(FolderStore(folder)).settings["upload"]
+@contextlib.contextmanager
+def joining_destination(folder: Path, settings: Settings) -> Iterator[None]:
+    """`check_destination`, around the checks of whether this run continues the dataset in OUT.
+
+    If they refuse one that came from the destination, OUT is left new, and free for another.
+    """
+    was_new = not (folder / INFO_FILE).exists()
+    check_destination(folder, settings)
+    has_adopted = was_new and (folder / INFO_FILE).exists()
     try:
-        destination = open_destination(UploadOptions(upload=url))
-    except InputError:
-        raise DatasetError(
-            f"{printable(url)} was written through --upload-command, which cannot delete. Remove "
-            f"the files of shard {stem} there and in {folder}, then resume."
-        ) from None
-    assert isinstance(destination, RemoteFolder)
-    (_marks_folder(folder) / stem).unlink(missing_ok=True)
-    for name in (summary_name(stem), ledger_name(stem), tar_name(stem)):
-        if name in destination.listing(name):
-            destination.remove(name)
+        yield
+    except InputError as error:
+        if not has_adopted:
+            raise
+        for stem in done_stems(os.listdir(folder)):
+            _forget(folder, stem)
+        shutil.rmtree(marks_folder(folder))
+        (folder / INFO_FILE).unlink()
+        reason = str(error).replace(f"{folder} was", "It was").replace("give -o", "give --upload")
+        raise InputError(f"{settings.upload} already holds a dataset. {reason}") from None
 
 
 class _Comparison:
@@ -140,9 +72,9 @@ class _Comparison:
 
     def __init__(self, folder: Path, remote: RemoteFolder, scratch: Path) -> None:
         self.folder, self.remote, self.scratch = folder, remote, scratch
-        self.marks = _marks_folder(folder)
+        self.marks = marks_folder(folder)
         self.listing = remote.listing()
-        self.here, self.there = _done(os.listdir(folder)), _done(self.listing)
+        self.here, self.there = done_stems(os.listdir(folder)), done_stems(self.listing)
 
     def reconcile(self, ours: DatasetInfo | None) -> None:
         if INFO_FILE in self.listing:
@@ -169,7 +101,7 @@ class _Comparison:
         if names:
             raise InputError(
                 f"{self.remote.url} is not a FLOW-DC dataset, and already holds "
-                f"{_some_of(names)}. Give --upload an empty or new folder."
+                f"{some_of(names)}. Give --upload an empty or new folder."
             )
         if os.listdir(self.marks):
             raise InputError(
@@ -214,8 +146,7 @@ class _Comparison:
         if not summary.tar or (self.folder / summary.tar).exists():
             return
         if not is_listed(self.listing, summary.tar, summary.tar_size):
-            (self.folder / summary_name(stem)).unlink()
-            (self.folder / ledger_name(stem)).unlink(missing_ok=True)
+            _forget(self.folder, stem)
 
     def _fetch(self, name: str) -> bytes:
         self.remote.get(name, self.scratch / name)
@@ -231,17 +162,6 @@ def _probe(destination: Destination, scratch: Path) -> None:
             destination.remove(PROBE_FILE)
 
 
-def _marks_folder(folder: Path) -> Path:
-    marks = folder / STATE_FOLDER / "published"
-    marks.mkdir(parents=True, exist_ok=True)
-    return marks
-
-
-def _done(names: Iterable[str]) -> set[str]:
-    """The stems that have a summary among these files."""
-    return {stem for name in names if (stem := stem_of(name)) and name == summary_name(stem)}
-
-
-def _some_of(names: list[str]) -> str:
-    shown = printable(", ".join(sorted(names)[:5]))
-    return f"{shown} and {len(names) - 5:,} more" if len(names) > 5 else shown
+def _forget(folder: Path, stem: str) -> None:
+    for name in (summary_name(stem), ledger_name(stem)):
+        (folder / name).unlink(missing_ok=True)
