@@ -48,7 +48,7 @@ exec "$@"
 """
 _UNUSED = re.compile(
     r"(^|/)(tests?|include|idlelib|ensurepip|tkinter|turtledemo|lib2to3|config-3[^/]*)/"
-    r"|/_tkinter\.|\.opt-\d\.pyc$|/(libarrow\w*)?_flight\."
+    r"|/(_tkinter|_sqlite3)\.|\.opt-\d\.pyc$|/(libarrow\w*)?_flight\."
 )
 
 
