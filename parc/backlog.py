@@ -33,16 +33,15 @@ class Backlog(Generic[T]):
     def __len__(self) -> int:
         return len(self.fresh) + len(self.delayed) + len(self.held)
 
-    def pop(self, now: float, *, prefer_fresh: bool) -> T:
+    def pop(self, now: float, *, prefer_fresh: bool = False) -> T:
         """Retries go first, so that they do not pile up at the end of a partition."""
         delayed = self.delayed
         if delayed and (not self.fresh or (delayed[0][0] <= now and not prefer_fresh)):
             return heapq.heappop(delayed)[2]
         return self.fresh.popleft()
 
-    def troubles(self, job: T) -> int:
-        record = self.records.get(job)
-        return record.failures + record.refusals if record else 0
+    def has_due(self, now: float) -> bool:
+        return bool(self.fresh) or (bool(self.delayed) and self.delayed[0][0] <= now + 1e-6)
 
     def charge(self, job: T, signal: Signal, now: float, retries: int, interval: float) -> None:
         """Count a failure against `job`, which is then held, or lets a few others go first."""

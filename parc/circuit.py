@@ -42,6 +42,7 @@ class Circuit:
     is_refusing: bool = False  # it was refusals that opened the circuit
     is_paused: bool = False  # by a Retry-After, since the circuit opened
     opened_at: float = 0.0
+    shut_at: float = 0.0  # when the trouble that opened it began
     failed_probes: int = 0
     not_before: float = 0.0
     ending: str | None = None  # the name of the verdict that every job gets from now on
@@ -51,13 +52,24 @@ class Circuit:
         """Whether a host that used to serve us is known to fail everything."""
         return self.is_open and self.failed_probes > 0 and self.has_served
 
+    @property
+    def verdict(self) -> Verdict | None:
+        return Verdict[self.ending] if self.ending else None
+
     def open(self, now: float, *, is_refusing: bool = False) -> None:
         self.is_open, self.is_refusing, self.is_paused = True, is_refusing, False
         self.opened_at, self.failed_probes = now, 0
+        self.shut_at = self.run_began if self.run else now
 
-    def close(self) -> Shutout | None:
-        """A probe worked. Returns how the host had shut us out, if it really had."""
-        self.is_open = False
+    def on_answer(self, flight: Flight[Any], is_probe: bool) -> Shutout | None:
+        """If this ends a time in which the host had shut us out, returns how it had."""
+        self.has_answered = True
+        if not is_probe:
+            # A refusal is quick, so that slow answers to earlier requests arrive amid a lockout.
+            if not self.is_open and not (self.adjacent and flight.serial < self.failed_serial):
+                self.run = 0
+            return None
+        self.is_open, self.run = False, 0
         if self.is_paused:
             return Shutout.RETRY_AFTER
         if self.is_refusing:
@@ -66,6 +78,10 @@ class Circuit:
             return Shutout.BAN
         self.tolerated_run = min(2 * self.tolerated_run, LONGEST_RUN)
         return None
+
+    def note(self, signal: Signal) -> None:
+        self.has_answered |= signal in (Signal.REFUSED, Signal.FORBIDDEN, Signal.ERROR)
+        self.has_timed_out |= signal is Signal.SILENT
 
     def pause(self, seconds: float, now: float, max_wait: float) -> None:
         if not self.is_open:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowdc.parc.crowd import CrowdLimit
 from flowdc.parc.noise import Noise, error_noise
@@ -11,7 +11,21 @@ from flowdc.parc.rate import MOST_CONFIDENCE, RateLimit
 from flowdc.parc.signals import Flight, Shutout, State
 
 HEADROOM = 4.0  # how far the pacing rate may run ahead of what the window allows
+ADOPTED_HOLD = 32  # round trips
 SHORTEST = 1e-4  # seconds; a clock may give a request no time at all
+
+
+class Lessons(NamedTuple):
+    """The little that is worth telling a gate at another address."""
+
+    estimate: float
+    confidence: float
+    patience: float
+    cap: int
+    window: float
+    base: float
+    spread: float
+    base_samples: int
 
 
 @dataclass
@@ -106,20 +120,23 @@ class Controller:
             self.limit.come_back(pause, cause)
             self.cut_at = now
 
-    def lessons(self) -> list[float]:
+    def lessons(self) -> Lessons:
         limit, pipe = self.limit, self.pipe
         estimate = limit.estimate if limit.is_known else 0.0
-        return [estimate, limit.confidence, limit.patience, self.crowd.cap, pipe.window, pipe.base]
+        return Lessons(
+            *(estimate, limit.confidence, limit.patience, self.crowd.cap),
+            *(pipe.window, pipe.base, pipe.spread, pipe.base_samples),
+        )
 
-    def adopt(self, lessons: list[float], now: float) -> None:
+    def adopt(self, lessons: Lessons, now: float) -> None:
         """Head for what another gate found, or this one before it was disturbed."""
-        estimate, confidence, patience, cap, window, base = lessons
-        limit, rate = self.limit, self.limit.rate
-        if estimate:
-            limit.assume(estimate, confidence)
-            limit.rate, limit.patience = min(max(rate, estimate / 3), limit.rate), patience
-        self.crowd = CrowdLimit(int(cap), left=int(cap) * 32)
-        self.pipe = Pipe(window, base=base, base_samples=10, began=now + self.duration)
+        limit, rate = self.limit, max(self.limit.rate, lessons.estimate / 3)
+        if lessons.estimate:
+            limit.assume(lessons.estimate, lessons.confidence)
+            limit.rate, limit.patience = min(rate, limit.rate), lessons.patience
+        self.crowd = CrowdLimit(lessons.cap, left=lessons.cap * ADOPTED_HOLD)
+        self.pipe = Pipe(lessons.window, began=now + self.duration, base=lessons.base)
+        self.pipe.spread, self.pipe.base_samples = lessons.spread, lessons.base_samples
         self.cut_at, limit.runs.last = now, []
         self._fit_window()
 

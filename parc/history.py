@@ -14,7 +14,7 @@ class History:
     """Counts, the time in each state, and a series that thins out as it grows."""
 
     def __init__(self, now: float) -> None:
-        self.requests = self.refusals = self.successes = self.bytes = 0
+        self.requests = self.refusals = self.successes = 0
         self.latency = 0.0  # summed over the successes
         self.next_tick = now
         self._born = self._ticked_at = self._point_at = now

@@ -26,10 +26,10 @@ UNDERCUT, STEP = 0.6, 0.12  # shares of the estimate, times the confidence
 # Where a refusal costs a pause, the climb takes this many pauses for each e-fold.
 UNSURE_PATIENCE, SURE_PATIENCE, MOST_PATIENCE = 1.0, 6.0, 15.0
 PATIENCE_FADE = 0.8  # with each refusal that costs none
-# Shares of the rate that was refused. A lockout may have been nothing but a very slow refill.
-DEEPEST_COMEBACK = {Shutout.RETRY_AFTER: 0.45, Shutout.BAN: 0.45}
-QUOTA_RUN = 8
-AFTER_PAUSE, AFTER_BAN, AFTER_LATE_BAN = 0.96, 0.8, 0.75
+AFTER_PAUSE = 0.96  # of the estimate
+AFTER_BAN, AFTER_LATE_BAN = 0.8, 0.75  # of the rate before it: at most, and after a long good run
+QUOTA_RUN = 8  # requests; a lockout after fewer is nothing but a slow refill
+LONG_LOCKOUT = 3.0  # seconds; the first such may be an outage, and no quota
 
 
 @dataclass
@@ -43,6 +43,7 @@ class RateLimit:
     evidence: Evidence = field(default_factory=Evidence)
     runs: Runs = field(default_factory=Runs)
     fell_short: bool = False  # the last refusal came far above the evidence
+    pauses: int = 0
     sure_pauses: int = 0
 
     @property
@@ -86,7 +87,7 @@ class RateLimit:
             evidence.fade(flight)
             evidence.add(flight)
         else:
-            evidence.guess(flight, min(self.estimate, 0.9 * hit), self.confidence / 2)
+            evidence.guess(flight, min(self.estimate or hit, 0.9 * hit), self.confidence / 2)
         estimate = min(max(evidence.rate, DEEPEST_CUT * min(self.estimate, hit)), hit)
         confidence = _bounded(evidence.served / 2)
         evidence.trim()
@@ -114,13 +115,15 @@ class RateLimit:
             return
         # A quota allows just this much, and most other limits more.
         least = min(max(LEAST_RATE, *(n / (t + pause) for n, t in runs.last)), 0.92 * hit)
-        if cause is Shutout.RETRY_AFTER and self.sure_pauses and hit <= self.estimate:
-            least = min(least, 0.6 * hit)  # no quota, then, but a deep bucket that the pause fills
+        if cause is Shutout.RETRY_AFTER and len(runs.last) == 1 and least > 0.5 * hit:
+            least = 0.5 * hit  # refused without a climb: a deep bucket, which the pause fills
         estimate = runs.refill_rate(least) if runs.is_gentle else least
-        gentlest = hit * DEEPEST_COMEBACK.get(cause, 0.0)
+        gentlest = hit * STARTUP_CUT
         if cause is Shutout.BAN and seconds > pause:
             gentlest = hit * AFTER_LATE_BAN
-        is_sure = estimate > gentlest and not runs.is_first
+        elif cause is Shutout.LOCKOUT and (self.pauses or pause < LONG_LOCKOUT):
+            gentlest = 0.0
+        is_sure, self.pauses = estimate > gentlest and self.pauses > 0, self.pauses + 1
         self.sure_pauses = self.sure_pauses + 1 if is_sure else 0
         patience = min(SURE_PATIENCE * self.sure_pauses, MOST_PATIENCE) or UNSURE_PATIENCE
         self.patience, runs.last = patience * pause, []

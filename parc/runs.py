@@ -1,7 +1,7 @@
 """What the runs of requests that end in a refusal say about a host's refill rate.
 
 A run that began with a full bucket has overdrawn it by exactly its depth when the refusal comes.
-The first run is steep, and later ones are gentler. Only one refill rate makes their overdrafts equal.
+The first run is steep and later ones are gentler, so only one refill rate makes them agree.
 """
 
 from dataclasses import dataclass, field
@@ -9,8 +9,8 @@ from typing import Any
 
 from flowdc.parc.signals import Flight
 
-MARK_EVERY = 1.02  # a run is marked each time its rate has grown by this factor
-MOST_MARKS = 24
+# A run is marked each time its rate has grown by a stride. Growing strides keep the marks few.
+FIRST_STRIDE, STRIDE_GROWTH = 0.015, 0.005
 RATES_TRIED = 40
 STEEP_CUT = 0.65
 TELLING_RUN = 4  # requests
@@ -29,10 +29,8 @@ class Runs:
     last_hit: float = 0.0
 
     def mark(self, flight: Flight[Any]) -> None:
-        if len(self.marks) >= MOST_MARKS:
-            del self.marks[1 : MOST_MARKS // 2 : 2]
         self.marks.append([flight.serial, flight.sent_at])
-        self.marked_rate = flight.rate * MARK_EVERY
+        self.marked_rate = flight.rate * (1 + FIRST_STRIDE + STRIDE_GROWTH * len(self.marks))
 
     def begin(self) -> None:
         self.marks, self.marked_rate = [], 0.0
@@ -53,7 +51,7 @@ class Runs:
 
     @property
     def is_gentle(self) -> bool:
-        """Whether the last run stayed near its top rate for long enough to differ from the first."""
+        """Whether the last run stayed near its top rate for much longer than the first."""
         return _dwell(self.last, self.last_hit) > 2 * _dwell(self.first, self.first_hit)
 
     def refill_rate(self, least: float) -> float:

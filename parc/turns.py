@@ -6,6 +6,7 @@ seat, a whole run behaves as a single controller.
 
 from collections import Counter
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any, Generic, TypeVar
 
 from flowdc.parc.signals import Bound, Memory, Policy, Reading
@@ -150,8 +151,9 @@ class Turns(Generic[K]):
         bounds = Counter(Bound(seat.last["bound"]) for seat in measured if seat.last)
         return Survey(
             holders=len(seats),
-            goodput=sum(rates) / len(rates) * len(seats),
+            goodput=fmean(rates) * len(seats),
             failure_share=failed / max(sent, 1),
+            duration=fmean(seat.last["duration"] for seat in measured if seat.last),
             bound=max(bounds, key=lambda bound: (bounds[bound], bound is Bound.PAUSE)),
             are_busy=sum(seat.is_busy for seat in measured) >= QUORUM * len(measured),
             addresses=len(set(self._addresses.values())),

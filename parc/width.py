@@ -18,6 +18,7 @@ class Survey:
     holders: int
     goodput: float
     failure_share: float
+    duration: float  # of a request
     bound: Bound  # of most of them
     are_busy: bool
     addresses: int  # among all the tasks that want a turn
@@ -63,12 +64,14 @@ class Width:
             and survey.bound is not Bound.REFUSALS
             and (not is_ramping or survey.goodput > BRISK * survey.holders)
         )
+        step = self.width + 1 + self.width // 8
         if is_eager:
             if now >= self._eager_at:
-                self._widen(survey, survey.tasks, LEAP * self.width, is_eager=True)
+                wanted = LEAP * self.width if self._eager_rest == EAGER_REST else step
+                self._widen(survey, survey.tasks, wanted, is_eager=True)
         elif not is_ramping:
-            wanted = LEAP * self.width if self._is_paying else self.width + 1 + self.width // 8
             if now >= self._widen_at:
+                wanted = LEAP * self.width if self._is_paying else step
                 self._widen(survey, survey.addresses + self.twins, wanted, is_eager=False)
             has_fallen = survey.goodput < 0.6 * self._goodput_of_one * survey.holders
             if not self.trial and survey.holders > 1 and (has_fallen or now >= self._narrow_at):
@@ -94,6 +97,7 @@ class Width:
         is_hurting = (
             survey.bound is Bound.PAUSE or survey.failure_share > before.failure_share + 0.1
         )
+        is_hurting |= survey.duration > 2 * before.duration and not survey.are_busy
         has_paid = worth >= before.holders + 0.7 * (self.width - before.holders) and not is_hurting
         is_over = trial.surveys >= (EAGER_SURVEYS if trial.is_eager else TRIAL_SURVEYS)
         if not (has_paid or is_hurting or is_over):

@@ -1,0 +1,121 @@
+"""Hosts that limit, queue, ban and fail, with known capacities. They have no clock of their own."""
+
+import heapq
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from flowdc.parc import Signal
+
+
+@dataclass(frozen=True)
+class Host:
+    """How a host behaves. Times are in seconds."""
+
+    latency: float = 0.03  # the mean time to serve a request
+    sigma: float = 0.0  # its log-normal spread
+    rtt: float = 0.0002
+    rate: float = 0.0  # of a token bucket ...
+    burst: float = 1.0  # ... that holds this many tokens; 1 allows no burst
+    steps: tuple = ()  # (second, factor): the rate changes
+    quota: tuple = ()  # (requests, seconds) of a fixed window
+    says_when: bool = False  # the quota's refusals carry Retry-After
+    penalty: float = 0.0  # a refusal carries Retry-After, and all is refused until then
+    refusal: Signal = Signal.REFUSED
+    refuses_at_once: bool = False
+    connections: int = 0  # more at once are refused
+    slots: int = 0  # more at once wait in a queue
+    bandwidth: float = 0.0  # bytes a second, shared by all bodies
+    size: int = 8_000
+    outage: tuple = (0.0, 0.0)  # between these seconds every request meets `outage_signal`
+    outage_signal: Signal = Signal.FORBIDDEN
+    noise: float = 0.0  # the share of requests that meet `noise_signal`, whatever the load
+    noise_signal: Signal = Signal.ERROR
+    broken: dict = field(default_factory=dict)  # item: the signal that it always meets
+    per_address: bool = False
+
+    @property
+    def capacity(self):
+        """Requests a second, for a client that knew all of the above."""
+        return min(
+            self.rate or math.inf,
+            self.quota[0] / self.quota[1] if self.quota else math.inf,
+            (self.connections or self.slots or math.inf) / self.latency,
+            (self.bandwidth or math.inf) / self.size,
+        )
+
+    def rate_at(self, now):
+        return self.rate * ([1] + [factor for second, factor in self.steps if second <= now])[-1]
+
+    def ideal_seconds(self, items):
+        seconds = 0.0
+        if self.steps:
+            while items > 0:
+                items, seconds = items - self.rate_at(seconds) / 100, seconds + 0.01
+        elif self.quota:
+            seconds = (math.ceil(items / self.quota[0]) - 1) * self.quota[1]
+        else:
+            seconds = (items - self.burst) / self.capacity
+        return seconds + self.latency + self.rtt + self.outage[1] - self.outage[0]
+
+
+class Answer(NamedTuple):
+    signal: Signal
+    headers_at: float
+    body_at: float = 0.0
+    retry_after: int | None = None
+    stretch: float = 1.0  # the response time, over what it would be without a queue
+
+
+class Server:
+    """The state that enforces a host's limits."""
+
+    def __init__(self, host, rng):
+        self.host, self.rng = host, rng
+        self.tokens, self.refilled_at, self.closed_until = host.burst, 0.0, 0.0
+        self.used, self.busy_until, self.link_free_at = Counter(), [], 0.0
+
+    def answer(self, item, now):
+        host = self.host
+        if host.outage[0] <= now < host.outage[1]:
+            return Answer(host.outage_signal, now + host.latency)
+        if item in host.broken or self.rng.random() < host.noise:
+            return Answer(host.broken.get(item, host.noise_signal), now + host.latency)
+        while self.busy_until and self.busy_until[0] <= now:
+            heapq.heappop(self.busy_until)
+        if not self._admits(now):
+            wait = None
+            if host.penalty:
+                if now >= self.closed_until:
+                    self.closed_until = now + host.penalty
+                wait = math.ceil(self.closed_until - now - 1e-9)
+            elif host.says_when:
+                wait = math.ceil(host.quota[1] - now % host.quota[1])
+            return Answer(host.refusal, now + host.latency * (not host.refuses_at_once), 0, wait)
+        is_queued = host.slots and len(self.busy_until) >= host.slots
+        start = heapq.heappop(self.busy_until) if is_queued else now
+        served = start + host.latency * self.rng.lognormvariate(-(host.sigma**2) / 2, host.sigma)
+        heapq.heappush(self.busy_until, served)
+        transfer = host.size / (host.bandwidth or math.inf)
+        self.link_free_at = max(self.link_free_at, now) + transfer
+        sent = max(served + transfer, self.link_free_at)
+        queued = start - now + sent - served - transfer
+        stretch = 1 + queued / (host.latency + host.rtt + transfer)
+        return Answer(Signal.SUCCESS, served, sent, None, stretch)
+
+    def _admits(self, now):
+        host = self.host
+        if now < self.closed_until or 0 < host.connections <= len(self.busy_until):
+            return False
+        if host.quota:
+            self.used[now // host.quota[1]] += 1
+            return self.used[now // host.quota[1]] <= host.quota[0]
+        if not host.rate:
+            return True
+        earned = (now - self.refilled_at) * host.rate_at(now)
+        self.tokens, self.refilled_at = min(host.burst, self.tokens + earned), now
+        if self.tokens < 1:
+            return False
+        self.tokens -= 1
+        return True
