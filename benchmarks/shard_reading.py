@@ -25,6 +25,7 @@ from typing import Any
 
 import webdataset
 
+from benchmarks.support import print_table
 from flowdc.loaders import DataStream, ShardDataset
 from flowdc.text import format_bytes
 from tests.support.datasets import make_dataset
@@ -87,8 +88,7 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of samples")
     scale = parser.parse_args(argv).scale
-    print("| mean item | samples | reader | samples a CPU-second | against webdataset |")
-    print("| ---: | ---: | --- | ---: | ---: |")
+    rows = []
     for item_size, samples in SAMPLES_BY_ITEM_SIZE.items():
         count = max(round(samples * scale), 1)
         with tempfile.TemporaryDirectory() as folder:
@@ -96,10 +96,9 @@ def main(argv: list[str] | None = None) -> None:
             best = best_seconds(Path(folder))
         baseline = next(iter(best.values()))
         for name, seconds in best.items():
-            print(
-                f"| {format_bytes(item_size)} | {count:,} | {name} "
-                f"| {count / seconds:,.0f} | {baseline / seconds:.1f} × |"
-            )
+            speeds = f"{count / seconds:,.0f}", f"{baseline / seconds:.1f} ×"
+            rows.append([format_bytes(item_size), f"{count:,}", name, *speeds])
+    print_table(["mean item", "samples", "reader", "samples a CPU-second", "vs webdataset"], rows)
 
 
 if __name__ == "__main__":

@@ -92,8 +92,13 @@ class LedgerCatalog(Catalog):
         self._destination = self.info.settings.get("upload")
         if not isinstance(self.store, FolderStore):
             self.index_kind = f"ledger verify={verify}"
-        elif is_s3(self._destination) and not any(n.endswith(".tar") for n in self.store.sizes()):
+        elif is_s3(self._destination) and not self._was_copied_here():
             self.store = open_store(str(self._destination))
+
+    def _was_copied_here(self) -> bool:
+        summaries, names = self._dataset.summaries(), self.store.sizes()
+        has_every_tar = all(summary.tar in names for summary in summaries if summary.tar)
+        return has_every_tar and self._dataset.is_finished(summaries)
 
     def tars(self, partial: bool) -> list[TarFile]:
         summaries = self._dataset.summaries()
@@ -103,11 +108,13 @@ class LedgerCatalog(Catalog):
         ):
             raise DatasetError(
                 f"{self._dataset.store.location} is unfinished: {settled:,} of {self.info.rows:,} "
-                "rows have an outcome. Run the download again to finish it, or read the shards "
-                "that are done with partial=True."
+                "rows have an outcome. Run the download again to finish it. ShardDataset reads "
+                "the shards that are done if given partial=True."
             )
         sizes = self.store.sizes()
         done = {summary.tar: summary.ledger_sha256 for summary in summaries if summary.tar}
+        if partial and self.store is not self._dataset.store:  # some may still be on their way
+            done = {name: version for name, version in done.items() if name in sizes}
         if missing := [name for name in done if name not in sizes]:
             remedy = "Run `flowdc verify --repair` on the dataset."
             if self._destination and not is_s3(self.store.location):

@@ -1,7 +1,10 @@
 """Choosing samples. A rule narrows one shard, so it also applies to shards that arrive later."""
 
+import functools
 import math
+import os
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +28,7 @@ def matching(catalog: Catalog, condition: str, shard: ShardIndex) -> ShardIndex:
 
     ledger = catalog.ledger(shard)
     try:
-        with duckdb.connect(config={"enable_external_access": False, "threads": 1}) as database:
+        with _database(os.getpid()).cursor() as database:
             rows = database.from_arrow(ledger).filter(condition).project('"row"').fetchnumpy()
     except duckdb.Error as error:
         raise InputError(
@@ -33,6 +36,14 @@ def matching(catalog: Catalog, condition: str, shard: ShardIndex) -> ShardIndex:
             f"Write a SQL condition on the columns {', '.join(ledger.column_names)}."
         ) from None
     return shard.keep(np.isin(shard.ids, rows["row"]))
+
+
+@functools.cache
+def _database(pid: int) -> Any:
+    """One for each process, as connecting takes longer than filtering a ledger."""
+    import duckdb
+
+    return duckdb.connect(config={"enable_external_access": False, "threads": 1})
 
 
 def group_numbers(values: pa.ChunkedArray) -> tuple[Indices, pa.Array]:

@@ -50,6 +50,10 @@ def test_a_folder_whose_tars_were_uploaded_reads_them_there(tmp_path, bucket):
     info = json.loads((local / "dataset.json").read_text())
     (local / "dataset.json").write_text(json.dumps(info | {"settings": {"upload": bucket}}))
     assert list(ShardDataset(local, cache_dir=tmp_path / "cache")) == expected
+    s3_client().delete_object(Bucket=split_s3(bucket)[0], Key="00002.tar")
+    assert len(ShardDataset(local, cache_dir=tmp_path / "cache", partial=True)) == 20
+    with pytest.raises(DatasetError, match="lacks 1"):
+        ShardDataset(local, cache_dir=tmp_path / "cache")
 
 
 def test_replaced_plain_tars_are_not_served_from_the_cache(tmp_path, bucket):
