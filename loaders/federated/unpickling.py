@@ -74,10 +74,10 @@ def load_dataset(path: Path, trusted: bool) -> Any:
         raise
     except Exception as error:  # a pickle can fail in any way
         if isinstance(error, pickle.UnpicklingError) and not trusted:
+            fault = f"holds {', '.join(needed)}" if needed else "is damaged, or holds other objects"
             raise DatasetError(
-                f"{path} cannot be opened safely: it holds {', '.join(needed) or 'other objects'}, "
-                "and loading those can run any code. If you know where the file came from, "
-                "pass trusted=True."
+                f"{path} cannot be opened safely: it {fault}. Loading such objects can run any "
+                "code. If you know where the file came from, pass trusted=True."
             ) from None
         raise DatasetError(
             f"{path} cannot be loaded ({error!r}). Copy or export it again."

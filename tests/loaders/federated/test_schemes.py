@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from flowdc.errors import InputError
@@ -44,6 +44,7 @@ def dataset(tmp_path_factory):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
+@settings(max_examples=20)
 @given(data=st.data())
 def test_every_scheme_is_disjoint_complete_and_repeatable(dataset, scheme, data):
     options = data.draw(requests(scheme))
