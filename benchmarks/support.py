@@ -35,6 +35,16 @@ http {{
 """
 
 
+# A child starts with its parent's peak memory, so a small parent stands in between.
+_METER = """
+import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:], stdout=2)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+sys.exit(status)
+"""
+
+
 @dataclass(frozen=True)
 class FileServer:
     ports: Mapping[str, int]
@@ -95,18 +105,12 @@ def serve_files(files: Path) -> Iterator[FileServer]:
 def measure(command: Sequence[object], variables: Mapping[str, str] | None = None) -> Cost:
     """Run `command` to its end. Its output is shown only if it fails."""
     began = time.monotonic()
-    with tempfile.TemporaryFile() as log:
-        words = [str(word) for word in command]
-        process = subprocess.Popen(
-            words, stdout=log, stderr=log, env={**os.environ, **(variables or {})}
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            log.seek(0)
-            sys.exit(f"{words[0]} failed:\n{log.read()[-2000:].decode(errors='replace')}")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Cost(usage.ru_utime + usage.ru_stime, time.monotonic() - began, peak)
+    words = [sys.executable, "-S", "-c", _METER, *map(str, command)]
+    result = subprocess.run(words, env={**os.environ, **(variables or {})}, capture_output=True)
+    if result.returncode:
+        sys.exit(f"{command[0]} failed:\n{result.stderr[-2000:].decode(errors='replace')}")
+    cpu_seconds, peak_bytes = result.stdout.split()
+    return Cost(float(cpu_seconds), time.monotonic() - began, int(peak_bytes))
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -24,6 +24,7 @@ class Part:
     rows_left: int
     first_generation: int  # of this run
     crashes: int = 0
+    was_moved: bool = False
 
 
 def reasons_to_fetch(settings: Settings) -> set[str]:

@@ -121,6 +121,8 @@ class Dispatcher:
                 self.request_stop()
             if self._stop_at is None:
                 await self._fill()
+                if not self._backlog:
+                    crew.move_a_waiting_task(self._engine.machines)
             elif not crew.is_stopping:
                 crew.stop()
             elif time.monotonic() > self._stop_at or not any(

@@ -54,6 +54,11 @@ class StateFolder:
         return self.path / "published"
 
     @property
+    def numbers(self) -> Path:
+        """The shard numbers that were given out for uploads."""
+        return self.path / "numbers"
+
+    @property
     def live(self) -> Path:
         return self.path / "live.json"
 
@@ -118,11 +123,13 @@ def open_output(
             "Give -o an empty or new folder."
         )
     with locked(folder) as state:
-        if settings.upload or settings.upload_command:
-            from flowdc.manager.publishing import check_destination
+        with contextlib.ExitStack() as checks:
+            if settings.upload or settings.upload_command:
+                from flowdc.manager.publishing import joining_destination
 
-            check_destination(folder, settings)
-        yield Output(folder, state, *_planned(manifest, folder, state, settings))
+                checks.enter_context(joining_destination(folder, settings))
+            info, plan = _planned(manifest, folder, state, settings)
+        yield Output(folder, state, info, plan)
 
 
 def _planned(

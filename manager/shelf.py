@@ -45,7 +45,7 @@ class Shelf:
 
     def __init__(self, output: Output, with_images: bool) -> None:
         self._output, self._with_images = output, with_images
-        self._numbers_log = output.state.path / "numbers"
+        self._numbers_log = output.state.numbers
         self._numbering = threading.Lock()
         self.dataset = Dataset(output.folder)
         self.shards = by_partition(self.dataset.summaries())

@@ -20,6 +20,8 @@ def main() -> None:
     gc.freeze()
     gc.set_threshold(20_000, 10, 10)
     gc.enable()
+    # Freeing one large block makes glibc keep its heap, instead of faulting it in for each body.
+    bytes(16 << 20)
     uvloop.run(run_one(*map(Path, sys.argv[1:])) if sys.argv[1:] else serve())
 
 

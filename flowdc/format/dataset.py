@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from flowdc.errors import DatasetError
 from flowdc.format.info import read_info
-from flowdc.format.names import ledger_name, stem_of, summary_name
+from flowdc.format.names import done_stems, ledger_name
 from flowdc.format.outcomes import Reason, Status
 from flowdc.format.summary import Standing, Summary, read_summary
 from flowdc.store import FolderStore, open_store
@@ -26,9 +26,7 @@ class Dataset:
 
     def stems(self) -> list[str]:
         """The stems of the shards that are done, in numeric order."""
-        names = self.store.sizes()
-        done = (stem for name in names if (stem := stem_of(name)) and name == summary_name(stem))
-        return sorted(done, key=int)
+        return sorted(done_stems(self.store.sizes()), key=int)
 
     def summaries(self) -> list[Summary]:
         """The summaries of the shards that are done, in numeric order, without their hosts."""

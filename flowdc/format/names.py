@@ -1,6 +1,7 @@
 """The names of a dataset's files and of a tar's members."""
 
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 Kind = Literal["image", "text", "audio", "video", "any"]
@@ -47,3 +48,8 @@ def stem_of(file_name: str) -> str | None:
     """The stem of a shard's tar, ledger or summary; None for any other file."""
     match = _SHARD_FILE.fullmatch(file_name)
     return match[1] if match else None
+
+
+def done_stems(file_names: Iterable[str]) -> set[str]:
+    """The stems that have a summary among these files."""
+    return {stem for name in file_names if (stem := stem_of(name)) and name == summary_name(stem)}

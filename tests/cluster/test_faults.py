@@ -181,7 +181,7 @@ def test_a_busy_port(site):
 
 
 def test_without_ndcctools_it_says_how_to_get_it(tmp_path):
-    hidden = "import sys, flowdc.cli; sys.modules['ndcctools'] = None; sys.exit(flowdc.cli.manager_main())"
+    hidden = "import sys, flowdc.cli as c; sys.modules['ndcctools'] = None; exit(c.manager_main())"
     result = run(sys.executable, "-c", hidden, "m.parquet", "-o", tmp_path)
     assert result.returncode == 2
     assert "conda install -c conda-forge ndcctools" in result.stderr

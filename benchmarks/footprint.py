@@ -1,0 +1,81 @@
+"""Peak memory of a worker and of the manager, and how soon `status` and a resume answer.
+
+Downloads come from nginx on loopback. A peak is that of the largest process in the command's tree.
+The manager's runs have partitions of 10 rows, so that only their number grows; its own peak is
+read from /proc. The resume is of the finished run: it reads the state and finds nothing to do.
+"""
+
+import argparse
+import contextlib
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.downloading import jpeg
+from benchmarks.support import FileServer, measure, print_table, program, serve_files
+
+
+def download_command(folder: Path, server: FileServer, name: str, rows: int) -> list[str]:
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    columns = {
+        "url": [server.url(name, row) for row in range(rows)],
+        "label": [f"class {row % 1000}" for row in range(rows)],
+        "caption": [f"a caption of an ordinary length for the photo {row}" for row in range(rows)],
+        "photo_id": range(rows),
+    }
+    pq.write_table(pa.table(columns), manifest := folder / "manifest.parquet")
+    return [program("flowdc"), "download", str(manifest), "-o", f"{folder}/out", "--allow-private"]
+
+
+def own_peak(command: list[str]) -> int:
+    """The peak memory of the command's own process, without its children."""
+    peak = 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with contextlib.suppress(OSError, IndexError):
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                peak = 1024 * int(status.split("VmHWM:")[1].split()[0])
+            time.sleep(0.05)
+    if process.returncode:
+        raise SystemExit("The download failed.")
+    return peak
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--partitions", type=int, nargs="*", default=[1000, 10_000])
+    args = parser.parse_args(argv)
+    with tempfile.TemporaryDirectory() as scratch, serve_files(folder := Path(scratch)) as server:
+        (folder / "small.jpg").write_bytes(jpeg(10_000))
+        with (folder / "huge.bin").open("wb") as huge:
+            huge.truncate(2 * 10**9)
+        workers = []
+        for load, name, rows in [
+            ("one partition of 100,000 items of 10 kB", "small.jpg", 100_000),
+            ("3 items of 2 GB", "huge.bin", 3),
+        ]:
+            cost = measure([*download_command(folder, server, name, rows), "--chunk-size", rows])
+            workers.append([load, f"{cost.peak_bytes / 1e6:.0f} MB"])
+        print_table(["a worker, on", "peak memory"], workers)
+        managers = []
+        for partitions in args.partitions:
+            command = download_command(folder, server, "small.jpg", 10 * partitions)
+            command += ["--chunk-size", "10", "--quiet"]
+            peak = own_peak(command)
+            status, resume = (
+                measure([program("flowdc"), "status", folder / "out"]),
+                measure(command),
+            )
+            seconds = [f"{cost.wall_seconds:.1f} s" for cost in (status, resume)]
+            managers.append([f"{partitions:,}", f"{peak / 1e6:.0f} MB", *seconds])
+        print()
+        print_table(["partitions", "the manager's peak", "`status`", "resume"], managers)
+
+
+if __name__ == "__main__":
+    main()
