@@ -74,7 +74,7 @@ def scratch_database(output: Path, memory: int | None) -> Iterator[Database]:
             yield database
         except duckdb.OutOfMemoryException:
             raise FlowdcError(
-                f"Out of memory, or of room in {output.parent}. Raise --memory, or make room."
+                f"Out of memory, or of room beside {output}. Raise --memory, or make room."
             ) from None
         except duckdb.Error as error:
             raise InputError(

@@ -36,9 +36,6 @@ def write_manifest(
     """
     chosen = f"SELECT {columns} FROM items WHERE {' AND '.join(_conditions(selection))}"
     try:
-        if selection.where:
-            duckdb.SQLExpression(selection.where)  # one expression, and nothing after it
-            database.run(f"DESCRIBE {chosen}")
         database.run(f"CREATE TABLE chosen AS {chosen}")
     except (duckdb.ProgrammingError, duckdb.ConversionException) as error:
         if not selection.where or isinstance(error, duckdb.InvalidInputException):

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flowdc.errors import InputError
+from flowdc.manager.manifests.schemas import fits_parquet
 from flowdc.manager.manifests.sources import Source
 
 PARQUET_MARK = b"PAR1"
@@ -48,6 +49,11 @@ class TablePart:
         self.notes: list[str] = []
         self._table = _as_table(source)
         self.schema = self._table.schema
+        if odd := next((field for field in self.schema if not fits_parquet(field.type)), None):
+            raise InputError(
+                f'Column "{odd.name}" holds {odd.type}, which parquet cannot store. '
+                "Convert it, or leave it out."
+            )
 
     def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         rows = _batch_rows(len(self._table), self._table.nbytes)
@@ -72,10 +78,18 @@ def _as_table(source: Any) -> pa.Table:
 def _from_pandas(frame: Any) -> pa.Table:
     if named := [name for name in frame.index.names if name is not None and name not in frame]:
         frame = frame.reset_index(named)
-    arrays = []
-    for _, column in frame.items():
-        try:
-            arrays.append(pa.array(column, from_pandas=True))
-        except (pa.ArrowException, OverflowError):  # values of several types
-            arrays.append(pa.array(column.map(str, na_action="ignore"), from_pandas=True))
+    arrays = [_from_series(column) for _, column in frame.items()]
     return pa.table(arrays, names=[str(name) for name in frame.columns])
+
+
+def _from_series(column: Any) -> pa.Array:
+    """Values of several types become text, as do pandas' own periods and intervals."""
+    with contextlib.suppress(pa.ArrowException, OverflowError):
+        values = pa.array(column, from_pandas=True)
+        if fits_parquet(values.type) and not isinstance(values.type, pa.ExtensionType):
+            return values
+    return pa.array(column.astype(object).map(_as_text, na_action="ignore"), from_pandas=True)
+
+
+def _as_text(value: Any) -> str:
+    return str(value.tolist() if hasattr(value, "tolist") else value)  # numpy would abridge it

@@ -88,8 +88,8 @@ class DelimitedPart:
             )
         if wide := next(filter(self._is_too_wide, split.rows), None):
             raise InputError(
-                f"{self.name}, line {wide.line:,} has {len(wide.cells):,} values, and the table "
-                f"has {self._grid.width:,} columns. Put quotes around a value that holds the "
+                f"{self.name}, line {wide.line:,} has {len(wide.cells):,} values instead of "
+                f"{self._grid.width:,}. Put quotes around a value that holds the "
                 "delimiter, or set the layout with --delimiter, --quoting or --header-row."
             )
         return self._grid.columns_of([row.cells for row in split.rows]), split.rest

@@ -40,8 +40,6 @@ def find_delimiter(name: str, sample: str) -> str:
         if 2 * len(_with_urls(rows)) > most_urls
     }
     if likely := [mark for mark, verdict in verdicts.items() if verdict]:
-        if likely[0] == "\t" and 2 * _regular_rows(readings["\t"]) > most_urls:
-            return "\t"
         return max(likely, key=lambda mark: (mark != " ", _regular_rows(readings[mark])))
     if unclear := [mark for mark, verdict in verdicts.items() if verdict is None]:
         word = DELIMITER_NAMES[unclear[0]]
@@ -65,24 +63,22 @@ def _separates(rows: list[Row], mark: str) -> bool | None:
     """Whether `mark` stands between columns, and not inside URLs. None if there is no telling."""
     urls = _with_urls(rows)
     cut = [row.cells for row in urls if len(row.cells) > 1]
-    if not cut:
-        return False
-    if mark == " " and len({len(row.cells) for row in urls}) > 1:
-        return False
-    headers = [row.cells for row in rows if row.line < urls[0].line and len(row.cells) > 1]
     widths = set(map(len, cut))
-    if mark != " " and any(
-        len(cells) in widths or "url" in map(str.lower, cells) for cells in headers
-    ):
-        return True
-    if mark == "\t":
-        return any("".join(cells[1:]).strip() or not is_url(cells[0]) for cells in cut)
+    above = [[c.strip().lower() for c in row.cells] for row in rows if row.line < urls[0].line]
+    above = list(filter(any, above))
+    if mark == " ":
+        if len(cut) < len(urls) or len(widths) > 1 or not all(map(all, cut)):
+            return False
+    elif any(len(c) > 1 and "url" in c for c in above) or (above and len(above[-1]) in widths):
+        return True  # the header has it too
+    if mark == "\t":  # no URL holds one, but a list's lines may end in one
+        return any("".join(cells[1:]).strip() for cells in cut)
     votes = Counter(_ends_url(cells, mark) for cells in cut)
-    if 2 * len(cut) <= len(urls) or (votes[False] > votes[True]):
+    if 2 * len(cut) <= len(urls) or votes[False] > votes[True]:
         return False
     if votes[True]:
         return True
-    return None if len(cut) == len(urls) and mark != " " else False
+    return None if len(cut) == len(urls) and mark != " " and ["url"] not in above else False
 
 
 def _ends_url(cells: list[str], mark: str) -> bool | None:
@@ -91,10 +87,10 @@ def _ends_url(cells: list[str], mark: str) -> bool | None:
         return True
     if ends_in_suffix(cells[0]):
         return not re.match(r"\w+=", cells[1])  # as in photo.jpg;jsessionid=1
-    rest = mark.join(cells[1:])
-    if mark != " " and (" " in rest or is_url(cells[1])):
-        return True
-    return False if ends_in_suffix(rest) or re.search("[/=&?]", rest) else None
+    rest = mark.join(cells[1:]).rstrip()
+    like_text = mark != " " and (" " in rest or is_url(cells[1]))
+    like_url = ends_in_suffix(rest) or bool(re.search("[/=&?]", rest))
+    return None if like_text == like_url else like_text
 
 
 def _with_urls(rows: list[Row]) -> list[Row]:

@@ -44,6 +44,7 @@ def _open_text(source: Source, options: ManifestOptions) -> Part | None:
             f"{file.name} is a web page or XML, not a manifest. If you downloaded it, "
             "fetch the raw file instead."
         )
-    if JSON_START.match(start) and not options.delimiter:
+    # A caption may start like JSON, but JSON never has a bare URL after a tab.
+    if JSON_START.match(start) and "\thttp" not in start and not options.delimiter:
         return JsonPart(file, start)
     return DelimitedPart(file, options)

@@ -19,7 +19,7 @@ _MAX_TITLE_ROWS = 50
 _URL_WORD = re.compile(r"ur[li]s?(?![a-z])|link|href|src", re.IGNORECASE)
 _ITEM_WORD = re.compile(r"image|img|photo|pic|file|media|video|audio|identifier", re.IGNORECASE)
 _FAILED_URL = re.compile(
-    r"://|^www\.|^data:|^/|\w\.\w+/|\.(jpe?g|png|gif|webp)$|^#?(unknown|n/?a|nan|null|none|-)$",
+    r"://|^www\.|^data:|^/|\w\.\w+/|\.(jpe?g|png|gif|webp)$|^#?(unknown|missing|n/?a|nan|null|none|-)$",
     re.IGNORECASE,
 )
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from flowdc.errors import InputError
 from flowdc.manager.manifests.content import is_url, no_urls
 from flowdc.manager.manifests.grid import MAX_COLUMNS
-from flowdc.manager.manifests.schemas import wider_type
+from flowdc.manager.manifests.schemas import fits_parquet, wider_type
 from flowdc.manager.manifests.sources import MAX_WHOLE_BYTES, too_large
 from flowdc.manager.manifests.text import TextFile
 
@@ -46,7 +46,9 @@ class JsonPart:
             for key in keys:
                 if (known := types.get(key, pa.null())) != pa.string():
                     types[key] = _widened(known, [record.get(key) for record in records])
-        self.schema = pa.schema({key: _storable(kind) for key, kind in types.items()})
+        self.schema = pa.schema(
+            {key: kind if fits_parquet(kind) else pa.string() for key, kind in types.items()}
+        )
 
     def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         for records in self._records():
@@ -168,10 +170,6 @@ def _widened(known: pa.DataType, values: list[Any]) -> pa.DataType:
     except (pa.ArrowException, OverflowError):
         return pa.string()
     return pa.string() if wider is None or len(str(wider)) > _MAX_TYPE_LENGTH else wider
-
-
-def _storable(kind: pa.DataType) -> pa.DataType:
-    return pa.string() if "struct<>" in str(kind) else kind  # parquet has no empty object
 
 
 def _array(values: list[Any], kind: pa.DataType) -> pa.Array:

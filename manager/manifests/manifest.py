@@ -65,7 +65,9 @@ class Manifest:
                     "Rename its URL column, or leave it out with a pattern such as '*.parquet'."
                 )
         names = ledger_names(schema.names, own.url)
-        texts = (own.url, own.caption, own.hash)
+        texts = [own.url, own.caption, own.hash]
+        if own.label and schema.field(own.label).type == pa.binary():
+            texts.append(own.label)
         self._fields = {
             names[field.name]: field.with_type(pa.string()) if field.name in texts else field
             for field in schema
@@ -100,7 +102,9 @@ class Manifest:
             present = [name for name in schema.names if name in part.schema.names]
             with _reading(part.name):
                 for batch in filter(len, part.batches(present or part.schema.names[:1])):
-                    yield pa.record_batch([conform(batch, field) for field in fields], schema)
+                    yield pa.record_batch(
+                        [conform(part.name, batch, field) for field in fields], schema
+                    )
 
     def _sample(self, schema: pa.Schema) -> pa.Table:
         """Rows spread over the first batch that has a URL, or else the last batch."""

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from flowdc.errors import InputError
 from flowdc.manager.manifests.part import Part
@@ -39,6 +40,15 @@ def wider_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
         return None if pa.types.is_nested(one) or pa.types.is_nested(other) else pa.string()
 
 
+def fits_parquet(kind: pa.DataType) -> bool:
+    """Unions and objects without fields do not."""
+    try:
+        pq.ParquetWriter(pa.BufferOutputStream(), pa.schema({"value": plain_type(kind)})).close()
+    except pa.ArrowException:
+        return False
+    return True
+
+
 def plain_type(kind: pa.DataType) -> pa.DataType:
     """`kind` without the encodings that only say how its values lie in memory."""
     types = pa.types
@@ -57,7 +67,7 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     return kind
 
 
-def conform(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
+def conform(name: str, batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
     """The batch's values for `field`, in its type."""
     if field.name not in batch.schema.names:
         return pa.nulls(len(batch), field.type)
@@ -68,9 +78,15 @@ def conform(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
         return pa.array(
             [raw and str(uuid.UUID(bytes=raw)) for raw in values.storage.to_pylist()], pa.string()
         )
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary.cast(field.type).take(values.indices)
-    return values.cast(field.type)
+    try:
+        if pa.types.is_dictionary(values.type):
+            return values.dictionary.cast(field.type).take(values.indices)
+        return values.cast(field.type)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise InputError(
+            f'Column "{field.name}" of {name} holds {values.type}, which cannot be read as '
+            f"{field.type} ({error}). Convert it, or leave it out."
+        ) from None
 
 
 def _is_uuid(kind: pa.DataType) -> bool:

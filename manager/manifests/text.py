@@ -10,7 +10,7 @@ from flowdc.manager.manifests.sources import Source
 BLOCK_BYTES = 4 << 20
 MAX_ROW_LENGTH = 16_000_000  # in characters
 
-_START_BYTES = 4096
+_START_BYTES = 1 << 16
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -117,9 +117,8 @@ def _evident_encoding(start: bytes) -> str | None:
     for mark, encoding in _BYTE_ORDER_MARKS.items():
         if start.startswith(mark):
             return encoding
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 8 + 4 * min(even, odd):  # ASCII's zero bytes in UTF-16
-        return "utf-16-le" if odd > even else "utf-16-be"
+    if scheme := re.search(rb"(?i)h\0t\0t\0p", start):
+        return "utf-16-be" if scheme.start() % 2 else "utf-16-le"
     return None
 
 

@@ -71,6 +71,13 @@ def test_a_list_keeps_its_urls_whole(read, urls):
     assert read("\n".join(urls)) == {"url": urls}
 
 
+@pytest.mark.parametrize("header", ["url", "Birds, 2024\n\nurl"])
+@pytest.mark.parametrize("padding", ["", " ", "\t"])
+def test_a_lone_header_keeps_commas_inside_urls(read, header, padding):
+    urls = [f"{A}?crop=1,2", f"{B}?crop=3,4"] + [C] * 3 * ("Birds" in header)
+    assert read("".join(f"{line}{padding}\n" for line in [header, *urls])) == {"url": urls}
+
+
 def test_a_list_may_have_a_header_comments_and_quotes(read):
     assert read(f'# birds, 2024\nURL\n{A}\n\n#{C}\n"{B}?a,b"\n') == {"URL": [A, B + "?a,b"]}
 
@@ -83,6 +90,7 @@ def test_a_list_may_have_a_header_comments_and_quotes(read):
         ['"a dog on a beach', 'a record of 12"', "a cat"],
         ['"a dog on a beach', "the big record", "a cat"],
         ['"a dog on a beach"', "the big record", "a cat"],
+        ['["Rex"] on a beach', "the big record", "a cat"],
         ['"Rex" on a beach', "one, two; and\rthree", "# a cat"],
     ],
 )

@@ -107,12 +107,14 @@ def test_roles(columns, options, wanted):
         ({"url": PAGE, "image_url": A}, {}, "several columns.*--url-col image_url"),
         ({"url": A, "species": "x"}, {"label_col": "specis"}, "--label-col species"),
         ({"url": A, "tags": ["x"]}, {"label_col": "tags"}, "single value"),
+        ({"url": A, "extra": {}}, {}, "parquet cannot store"),
+        ({"url": A, "label": b"\xff"}, {}, '"label".*cannot be read as string'),
         ({"url": "photos.example/a.jpg"}, {}, "no column of URLs"),
     ],
 )
 def test_wrong_or_unclear_columns_name_the_remedy(columns, options, message):
     with pytest.raises(InputError, match=message):
-        opened(pa.Table.from_pylist([columns]), **options)
+        table_of(pa.Table.from_pylist([columns]), **options)
 
 
 @pytest.mark.parametrize(
@@ -134,11 +136,11 @@ def test_the_kind_is_inferred_unless_given(ends, kind):
 
 def test_a_data_frame_keeps_a_named_index_categories_and_mixed_values():
     frame = pd.DataFrame(
-        {"url": [A, B], "label": pd.Categorical(["x", None]), 3: [1, "a"]},
+        {"url": [A, B], "label": pd.Categorical(["x", None]), 3: [1, "a"], "no": [{}, None]},
         pd.Index(["007", "008"], name="id"),
     )
     wanted = {"id": ["007", "008"], "url": [A, B], "label": ["x", None], "3": ["1", "a"]}
-    assert table_of(frame).to_pydict() == wanted
+    assert table_of(frame).to_pydict() == wanted | {"no": ["{}", None]}
 
 
 @pytest.mark.parametrize("source", [[A], None, "https://photos.example/m.csv", ""])
