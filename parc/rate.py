@@ -16,6 +16,7 @@ from flowdc.parc.signals import Flight, Shutout
 
 FIRST_RATE, LEAST_RATE = 16.0, 0.05
 MOST_GROWTH = 6.0  # e-folds a second
+ROUND_GROWTH = 0.7  # for each round trip; what a last round overshoots is all refused
 STARTUP_CUT, DEEPEST_CUT = 0.45, 0.4
 
 # Confidence is a number of requests. Each time that many are served, the climb grows e-fold.
@@ -43,7 +44,7 @@ class RateLimit:
     evidence: Evidence = field(default_factory=Evidence)
     runs: Runs = field(default_factory=Runs)
     fell_short: bool = False  # the last refusal came far above the evidence
-    pauses: int = 0
+    comeback: float = 0.0  # the estimate after the last pause
     sure_pauses: int = 0
 
     @property
@@ -53,7 +54,7 @@ class RateLimit:
 
     def grow(self, duration: float) -> None:
         """A request was served in `duration` seconds while the pacer held others back."""
-        rate = self.rate + min(MOST_GROWTH, 1 / duration, self.rate / 2)
+        rate = self.rate + min(MOST_GROWTH, ROUND_GROWTH / duration, self.rate / 2)
         if self.estimate:
             seconds = max(2 * duration, QUICKEST_CLIMB, self.patience)
             self.climb = min(self.climb + 1 / max(self.confidence, self.rate * seconds), 30.0)
@@ -115,21 +116,21 @@ class RateLimit:
             return
         # A quota allows just this much, and most other limits more.
         least = min(max(LEAST_RATE, *(n / (t + pause) for n, t in runs.last)), 0.92 * hit)
-        if cause is Shutout.RETRY_AFTER and len(runs.last) == 1 and least > 0.5 * hit:
-            least = 0.5 * hit  # refused without a climb: a deep bucket, which the pause fills
         estimate = runs.refill_rate(least) if runs.is_gentle else least
         gentlest = hit * STARTUP_CUT
         if cause is Shutout.BAN and seconds > pause:
             gentlest = hit * AFTER_LATE_BAN
-        elif cause is Shutout.LOCKOUT and (self.pauses or pause < LONG_LOCKOUT):
+        elif cause is Shutout.LOCKOUT and (self.comeback or pause < LONG_LOCKOUT):
             gentlest = 0.0
-        is_sure, self.pauses = estimate > gentlest and self.pauses > 0, self.pauses + 1
+        most = hit * AFTER_BAN if cause is Shutout.BAN else hit
+        estimate = min(max(estimate, gentlest) * AFTER_PAUSE, most)
+        # A deep cut is a guess, until the next pause leads to the same rate.
+        is_repeated = abs(estimate - self.comeback) < 0.2 * estimate
+        is_sure = self.comeback > 0 and (estimate > 0.7 * hit or is_repeated)
         self.sure_pauses = self.sure_pauses + 1 if is_sure else 0
         patience = min(SURE_PATIENCE * self.sure_pauses, MOST_PATIENCE) or UNSURE_PATIENCE
-        self.patience, runs.last = patience * pause, []
-        most = hit * AFTER_BAN if cause is Shutout.BAN else hit
-        confidence = min(MOST_CONFIDENCE / 3, requests) if is_sure else LEAST_CONFIDENCE
-        self.assume(min(max(estimate, gentlest) * AFTER_PAUSE, most), confidence)
+        self.comeback, self.patience, runs.last = estimate, patience * pause, []
+        self.assume(estimate, min(MOST_CONFIDENCE / 3, requests) if is_sure else LEAST_CONFIDENCE)
 
     def _allow_for_overflow(self, measured: float, confidence: float) -> float:
         """A shallow bucket overflows during a climb, and then the evidence falls short."""

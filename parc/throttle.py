@@ -171,9 +171,9 @@ class Throttle:
         is_at_rate = self._policy.fixed_rate or controller.limit.rate >= self._most_rate
         if is_at_rate or self.in_flight >= self._most_in_flight:
             return Bound.USER
+        held_back_at = max(controller.paced_at, controller.crowded_at)
+        if now - held_back_at > max(controller.duration, 2 / controller.rate, IDLE_AFTER):
+            return Bound.WORKER
         if controller.is_refused:
             return Bound.REFUSALS
-        held_back_at = max(controller.paced_at, controller.crowded_at)
-        if now - held_back_at > max(controller.duration, IDLE_AFTER):
-            return Bound.WORKER
         return Bound.SEARCH if controller.pipe.is_filling else Bound.QUEUE

@@ -86,7 +86,7 @@ class Width:
     def _narrow(self, survey: Survey, *, by: int) -> None:
         self.trial = Trial(self.width, self.twins, survey, is_eager=False)
         width = survey.holders - max(survey.holders // by, 1)
-        self.width, self.twins = width, max(min(self.twins, width - survey.addresses), 0)
+        self.width, self.twins = width, min(self.twins, width - 1)
 
     def _judge_wider(self, trial: Trial, survey: Survey, now: float) -> bool:
         """False once the trial has failed."""

@@ -28,6 +28,7 @@ class Capacity:
         self._dormant: set[Watch] = set()
         self._waiters: dict[Callable[[], None], None] = {}
         self._stalled_at = self._stall = self._unswept_delay = 0.0
+        self._own_lag, self._cpu = 0.0, time.thread_time()
         self._swept_at = self._due = time.monotonic()
         self._timer: asyncio.Handle = asyncio.get_running_loop().call_soon(self._beat)
 
@@ -70,7 +71,10 @@ class Capacity:
             self._stalled_at, self._stall = now, late
         if late > _SWEEP:
             self._unswept_delay += late
-        if self.lag > _TOLERABLE_LAG:
+        # Fewer requests cure only the lag that our own work causes, not that of a crowded machine.
+        used, self._cpu = time.thread_time() - self._cpu, time.thread_time()
+        self._own_lag += (min(late, used) - self._own_lag) / 4
+        if self._own_lag > _TOLERABLE_LAG:
             self._limit = max(_LEAST_LIMIT, 0.85 * self._limit)
         elif len(self._young) > 0.8 * self._limit:
             self._limit = min(_MOST_LIMIT, 1.05 * self._limit)

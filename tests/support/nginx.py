@@ -1,6 +1,8 @@
 """A real nginx on loopback that limits its clients, in front of an `Origin`."""
 
 import contextlib
+import grp
+import os
 import subprocess
 from typing import NamedTuple
 
@@ -8,6 +10,7 @@ from tests.support.programs import free_port, is_listening, need_program, wait_u
 
 _CONFIG = """
 daemon off; master_process off; pid nginx.pid;
+{user}
 events {{}}
 http {{
     client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp;
@@ -46,7 +49,11 @@ class Nginx(contextlib.AbstractContextManager):
         self._folder, self._port = folder, free_port()
         self.url = f"http://127.0.0.1:{self._port}"
         folder.mkdir()
-        config = _CONFIG.format(rate=rate, upstream=upstream, port=self._port, limit=limit)
+        # Started by root, nginx looks up a group "nobody", which Debian lacks.
+        user = "" if os.geteuid() else f"user root {grp.getgrgid(0).gr_name};"
+        config = _CONFIG.format(
+            user=user, rate=rate, upstream=upstream, port=self._port, limit=limit
+        )
         (folder / "nginx.conf").write_text(config)
 
     def __enter__(self):
