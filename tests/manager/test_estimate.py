@@ -1,7 +1,4 @@
-import contextlib
 import tempfile
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pyarrow as pa
@@ -15,53 +12,38 @@ from flowdc.manager import estimate as estimating
 from flowdc.manager.estimate import draw_sample, project
 from flowdc.manager.manifests import open_manifest
 from flowdc.settings import Settings
+from tests.support.origin import head, reply
+
+GONE = reply(404)
+KILOBYTE = reply(200, bytes(1000))
 
 
-class Sizes(BaseHTTPRequestHandler):
-    """/declared/N and /undeclared/N have N bytes, /secret/ is disallowed, and /busy/ refuses."""
+class Zeros:
+    """An answer of `size` bytes, which counts how many of them the client took."""
 
-    def do_GET(self):
-        self.server.paths.append(self.path)
-        _, kind, size, *_ = [*self.path.split("/"), ""]
-        statuses = {"declared": 200, "undeclared": 200, "robots.txt": 200, "busy": 429}
-        self.send_response(statuses.get(kind, 404))
-        if kind == "busy":
-            self.send_header("Retry-After", "86400")
-        if kind == "declared":
-            self.send_header("Content-Length", size)
-        self.end_headers()
-        if kind == "robots.txt":
-            self.wfile.write(b"User-agent: *\nDisallow: /secret/\n")
-        left = int(size) if kind.endswith("declared") else 0
-        with contextlib.suppress(OSError):
-            while left:
-                sent = self.wfile.write(bytes(min(left, 65_536)))
-                self.server.sent += sent
-                left -= sent
+    def __init__(self, size, *, declared):
+        self.size, self.sent = size, 0
+        self._header = f"Content-Length: {size}" if declared else "Connection: close"
 
-    def log_message(self, *_):
-        pass
+    async def __call__(self, writer):
+        writer.write(head(200, self._header))
+        for _ in range(self.size // 50_000):
+            writer.write(bytes(50_000))
+            await writer.drain()
+            self.sent += 50_000
 
 
 @pytest.fixture
-def server():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Sizes) as server:
-        server.paths, server.sent = [], 0
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.shutdown()
-
-
-@pytest.fixture
-def estimate(server, tmp_path, capsys, monkeypatch):
-    """Runs the command on a manifest of these paths, and returns its words."""
+def estimate(origin, tmp_path, capsys, monkeypatch):
+    """Runs the command on a manifest whose rows get these answers, and returns its words."""
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
 
-    def run(paths, *flags, status=0):
-        host = f"127.0.0.1:{server.server_port}"
-        urls = [f"http://{host}/{path}/{row}.bin" for row, path in enumerate(paths)]
+    def run(answers, *flags, status=0):
+        script = {f"/{row}.bin": [answer] for row, answer in enumerate(answers)}
+        origin.answers.update(script)
+        urls = [origin.url + target for target in script]
         pq.write_table(pa.table({"link": urls}), tmp_path / "m.parquet")
         assert main(["estimate", str(tmp_path / "m.parquet"), *flags]) == status
         assert not list(scratch.iterdir())
@@ -70,54 +52,55 @@ def estimate(server, tmp_path, capsys, monkeypatch):
     return run
 
 
-def test_a_sample_of_everything_is_exact(estimate, server, tmp_path):
+def test_a_sample_of_everything_is_exact(estimate, origin, tmp_path):
     config = tmp_path / "config.yaml"
     config.write_text("allow_private: true\nimage_size: 8\nupload: s3://never/used\n")
-    paths = ["declared/1000"] * 6 + ["gone"] * 3 + ["secret"]
-    text = estimate(paths, "--config", str(config))
+    origin.answers["/robots.txt"] = [reply(200, b"User-agent: *\nDisallow: /0.bin\n")]
+    text = estimate([KILOBYTE] * 7 + [GONE] * 3, "--config", str(config))
     assert "Items 6 Bytes 6.0 kB Dead links 30.0% Not stored 30.0% not_found" in text
     assert "10.0% robots_txt" in text
-    assert f"10 100.0% 127.0.0.1:{server.server_port} (3 of 10 tried are dead)" in text
-    assert not any("secret" in path for path in server.paths)
+    assert f"10 100.0% {origin.host} (3 of 10 tried are dead)" in text
+    assert "/0.bin" not in origin.seen
 
 
-def test_only_the_sample_is_fetched(estimate, server):
-    text = estimate(["declared/1000"] * 5000, "--sample", "20", "--allow-private")
-    assert len(server.paths) == len(set(server.paths)) == 20 + 1
+def test_only_the_sample_is_fetched(estimate, origin):
+    text = estimate([KILOBYTE] * 5000, "--sample", "20", "--allow-private")
+    assert len(origin.requests) == len(origin.seen) == 20 + 1
     assert "Bytes 5.0 MB (4." in text and "Dead links 0.0% (0.0% to 1" in text
 
 
-def test_huge_items_count_by_their_declared_length(estimate, server):
-    paths = [f"declared/{5 * 10**9}"] * 2 + [f"declared/{10**12}"]
-    text = estimate(paths, "--allow-private")
+def test_huge_items_count_by_their_declared_length(estimate):
+    huge, too_large = Zeros(5 * 10**9, declared=True), Zeros(10**12, declared=True)
+    text = estimate([huge, huge, too_large], "--allow-private")
     assert "Items 2 Bytes 10.0 GB Dead links 0.0%" in text and "too_many_bytes" in text
-    assert server.sent < 100_000_000
+    assert huge.sent + too_large.sent < 100_000_000
 
 
 def test_items_of_no_declared_length_get_what_the_others_left(estimate):
-    assert "Bytes 3.0 MB Dead" in estimate(["undeclared/3000000"] + ["gone"] * 4, "--allow-private")
+    answers = [Zeros(3_000_000, declared=False)] + [GONE] * 4
+    assert "Bytes 3.0 MB Dead" in estimate(answers, "--allow-private")
 
 
-def test_endless_items_give_only_a_lower_bound(estimate, server):
-    text = estimate([f"undeclared/{10**12}"] * 2, "--allow-private")
-    assert "at least 4.0 MB, and perhaps far more" in text
-    assert server.sent < 100_000_000
+def test_endless_items_give_only_a_lower_bound(estimate):
+    endless = Zeros(10**12, declared=False)
+    assert "at least 4.0 MB, and perhaps far more" in estimate([endless] * 2, "--allow-private")
+    assert endless.sent < 100_000_000
 
 
 def test_a_host_that_turns_us_away_is_not_called_dead(estimate):
-    text = estimate(["busy"] * 3, "--allow-private", status=1)
+    text = estimate([reply(429, b"", "Retry-After: 86400")] * 3, "--allow-private", status=1)
     assert "hosts turned away 3" in text and "Dead links" not in text
 
 
-def test_the_address_rules_hold(estimate, server):
-    text = estimate(["declared/1"], status=1)
+def test_the_address_rules_hold(estimate, origin):
+    text = estimate([KILOBYTE], status=1)
     assert "--allow-private" in text and "Bytes unknown" in text
-    assert not server.paths
+    assert not origin.requests
 
 
 def test_wrong_calls_get_a_message(estimate):
-    assert "--sample cannot be 0" in estimate(["gone"], "--sample", "0", status=2)
-    assert "--seed cannot be" in estimate(["gone"], "--seed", "x", status=2)
+    assert "--sample cannot be 0" in estimate([GONE], "--sample", "0", status=2)
+    assert "--seed cannot be" in estimate([GONE], "--seed", "x", status=2)
 
 
 def test_the_sample_is_seeded_and_spread_over_every_file(tmp_path):
