@@ -11,13 +11,9 @@ from pathlib import Path
 from flowdc.errors import DatasetError, InputError, StorageError
 from flowdc.files import write_atomically
 from flowdc.format.info import DatasetInfo, read_info
-from flowdc.format.names import (
-    INFO_FILE,
-    ledger_name,
-    summary_name,
-)
+from flowdc.format.names import INFO_FILE, done_stems, ledger_name, summary_name
 from flowdc.format.summary import read_summary
-from flowdc.manager.publishing.shards import done_stems, marks_folder, some_of
+from flowdc.manager.publishing.shards import marks_folder, some_of
 from flowdc.settings import Settings
 from flowdc.store import FolderStore
 from flowdc.text import printable

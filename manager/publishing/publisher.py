@@ -8,6 +8,7 @@ from flowdc.errors import DatasetError, InputError, StorageError
 from flowdc.format.info import read_info
 from flowdc.format.names import (
     INFO_FILE,
+    done_stems,
     ledger_name,
     shard_stem,
     stem_of,
@@ -16,7 +17,7 @@ from flowdc.format.names import (
 )
 from flowdc.format.summary import read_summary
 from flowdc.manager.output import StateFolder
-from flowdc.manager.publishing.shards import done_stems, marks_folder, some_of
+from flowdc.manager.publishing.shards import marks_folder, some_of
 from flowdc.settings.upload import UploadOptions
 from flowdc.store import FolderStore
 from flowdc.text import printable
@@ -84,7 +85,7 @@ class Publisher:
 
     def _possible_strays(self) -> list[str]:
         """A user's command can neither list nor delete, but we know which names were given out."""
-        log = self._state.path / "numbers"
+        log = self._state.numbers
         partitions = len(read_info(FolderStore(self._folder)).partition_rows)
         numbers = map(int, log.read_text().split() if log.exists() else ())
         issued = {shard_stem(number, partitions) for number in numbers}

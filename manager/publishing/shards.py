@@ -1,12 +1,7 @@
-"""Which shards are done, and which are published."""
+"""What the checks and the publisher share."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
-from flowdc.format.names import (
-    stem_of,
-    summary_name,
-)
 from flowdc.manager.output import StateFolder
 from flowdc.text import printable
 
@@ -16,11 +11,6 @@ def marks_folder(folder: Path) -> Path:
     marks = StateFolder.of(folder).published
     marks.mkdir(parents=True, exist_ok=True)
     return marks
-
-
-def done_stems(names: Iterable[str]) -> set[str]:
-    """The stems that have a summary among these files."""
-    return {stem for name in names if (stem := stem_of(name)) and name == summary_name(stem)}
 
 
 def some_of(names: list[str]) -> str:
