@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import sys
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from flowdc.lazy import trim_startup
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(message)s")
     trim_startup()
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it freed
     gc.disable()
     import uvloop
 

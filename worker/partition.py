@@ -2,6 +2,7 @@
 
 import base64
 import datetime
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -24,21 +25,25 @@ class Partition:
     """Each list is indexed by a row's position in the partition. An absent column is empty."""
 
     def __init__(self, table: pa.Table, columns: Columns) -> None:
-        self.table = table
-        self.rows: list[int] = self._values("row")
-        self.urls: list[str | None] = self._values("url")
-        self.class_ids: list[int] = self._values("class_id")
-        self.labels: list[str | None] = self._values(LABEL_HINT)
-        self.folders: list[str | None] = self._values(FOLDER_HINT)
-        self.duplicates: list[bool] = self._values(DUPLICATE_HINT)
-        self.hashes: list[str | bytes | None] = self._values(columns.hash)
-        self.captions = [_as_text(caption) for caption in self._values(columns.caption)]
+        def values(column: str | None) -> list[Any]:
+            return _python_values(table[column]) if column in table.column_names else []
+
+        self.rows: list[int] = values("row")
+        self.urls: list[str | None] = values("url")
+        self.class_ids: list[int] = values("class_id")
+        self.labels = [label and sys.intern(label) for label in values(LABEL_HINT)]
+        self.folders: list[str | None] = values(FOLDER_HINT)
+        self.duplicates: list[bool] = values(DUPLICATE_HINT)
+        self.hashes: list[str | bytes | None] = values(columns.hash)
+        self.captions = [_as_text(caption) for caption in values(columns.caption)]
         used = {*ROW_FIELDS.names, *HINTS, columns.url, columns.label, columns.caption}
         others = [name for name in table.column_names if name not in used]
         self.metadata = _json_rows(table.select(others)) if others else ["{}"] * len(table)
 
-    def _values(self, column: str | None) -> list[Any]:
-        return _python_values(self.table[column]) if column in self.table.column_names else []
+    def clear(self) -> None:
+        """Give the memory back, for sealing to use."""
+        for values in vars(self).values():
+            values.clear()
 
 
 def _json_rows(table: pa.Table) -> list[str]:

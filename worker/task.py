@@ -8,6 +8,7 @@ import secrets
 import socket
 import time
 from pathlib import Path
+from typing import Any
 
 from flowdc.errors import FlowdcError
 from flowdc.files import is_disk_full, write_atomically
@@ -57,6 +58,7 @@ class _Task:
         self, order: Order, partition: Path, folder: WorkFolder, runtime: Runtime, link: Link
     ) -> None:
         self._order, self._folder, self._runtime, self._link = order, folder, runtime, link
+        self._partition_path = partition
         self._partition = Partition(read_partition(partition), order.columns)
         worker = f"{socket.gethostname()}:{os.environ.get(WORKER_VARIABLE, os.getpid())}"
         provenance = Provenance(order.partition, order.generation, worker, time.time())
@@ -78,15 +80,19 @@ class _Task:
                 self._report()
                 if self._batch.ran_out_of_room and not self._writer.reasons:
                     return Ending.ITEM_EXCEEDS_DISK
-                gates = self._batch.scheduler.summaries()
-                table, with_images = self._partition.table, self._order.settings.decodes_images
-                summary = await asyncio.to_thread(seal, self._folder, table, with_images, gates)
-                if summary:
+                self._partition.clear()
+                if summary := await asyncio.to_thread(
+                    self._seal, self._batch.scheduler.summaries()
+                ):
                     await self._deliver(summary)
             return Ending.DONE
         finally:
             for chore in chores:
                 chore.cancel()
+
+    def _seal(self, gates: dict[str, dict[str, Any]]) -> Summary | None:
+        table = read_partition(self._partition_path)
+        return seal(self._folder, table, self._order.settings.decodes_images, gates)
 
     async def _listen(self) -> None:
         async for message in self._link.messages():

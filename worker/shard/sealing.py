@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 import pyarrow.parquet as pq
 
@@ -21,6 +22,7 @@ from flowdc.worker.shard.tar import END_OF_ARCHIVE
 
 _SUSPICIOUS_URLS = 5  # distinct URLs with one body
 _MOST_REPEATED = 10
+_BATCH_ROWS = 4096
 
 
 def read_provenance(folder: WorkFolder) -> Provenance | None:
@@ -64,15 +66,14 @@ def seal(
     provenance = read_provenance(folder)
     if provenance is None or (entries := _read_journal(folder, fields)) is None:
         return None
-    tar_size = _end_tar(folder, max(entries["end"].drop_null().to_pylist(), default=0))
+    tar_size = _end_tar(folder, pc.max(entries["end"]).as_py() or 0)
     ledger = partition.drop_columns([hint for hint in HINTS if hint in partition.column_names])
     ledger = ledger.take(entries["position"])
     for field in fields:
         ledger = ledger.append_column(field, entries[field.name].cast(field.type))
     pq.write_table(ledger, folder.ledger, compression="zstd")
     sync(folder.ledger)
-    reasons = ledger["reason"].to_pylist()
-    failures = Counter(reasons)
+    failures = {n["values"]: n["counts"] for n in pc.value_counts(ledger["reason"]).to_pylist()}
     summary = Summary(
         partition=provenance.partition,
         generation=provenance.generation,
@@ -80,13 +81,13 @@ def seal(
         ledger_sha256=hashlib.sha256(folder.ledger.read_bytes()).hexdigest(),
         count=len(ledger),
         successes=failures.pop(Reason.OK, 0),
-        bytes=sum(ledger["size"].drop_null().to_pylist()),
+        bytes=pc.sum(ledger["size"]).as_py() or 0,
         started_at=provenance.started_at,
-        finished_at=max(entries["fetched_at"].to_pylist()) / 1000,
+        finished_at=pc.max(entries["fetched_at"]).as_py() / 1000,
         worker=provenance.worker,
-        failures=dict(failures),
+        failures=failures,
         repeated=_repeated_bodies(ledger),
-        hosts=_hosts(ledger["host"].to_pylist(), reasons, gates),
+        hosts=_hosts(ledger, gates),
     )
     write_atomically(folder.summary, encode_summary(summary))
     return summary
@@ -114,28 +115,37 @@ def _end_tar(folder: WorkFolder, end: int) -> int:
 
 
 def _repeated_bodies(ledger: pa.Table) -> list[RepeatedBody]:
-    digests = ledger["sha256"].to_pylist()
-    sources = set(zip(digests, ledger["url"].to_pylist(), strict=True))
-    urls = Counter(digest for digest, _ in sources if digest)
+    counts = pc.value_counts(ledger["sha256"].drop_null())
+    commonest = pc.array_sort_indices(counts.field("counts"), "descending")[:_MOST_REPEATED]
     repeated = []
-    for digest, count in urls.most_common(_MOST_REPEATED):
-        if count >= _SUSPICIOUS_URLS:
-            first = digests.index(digest)
-            size, key = ledger["size"][first].as_py(), ledger["key"][first].as_py()
-            repeated.append(RepeatedBody(digest, count, size, key))
+    for body in counts.take(commonest).to_pylist():
+        if body["counts"] < _SUSPICIOUS_URLS:
+            break
+        rows = ledger.select(["url", "size", "key"]).filter(
+            pc.equal(ledger["sha256"], body["values"])
+        )
+        if (urls := pc.count_distinct(rows["url"]).as_py()) >= _SUSPICIOUS_URLS:
+            size, key = rows["size"][0].as_py(), rows["key"][0].as_py()
+            repeated.append(RepeatedBody(body["values"], urls, size, key))
     return repeated
 
 
-def _hosts(
-    hosts: list[str | None], reasons: list[str], gates: Mapping[str, dict[str, Any]]
-) -> dict[str, dict[str, Any]]:
-    outcomes: dict[str, dict[str, int]] = defaultdict(dict, {host: {} for host in gates})
-    for (host, reason), count in Counter(zip(hosts, reasons, strict=True)).items():
-        if host:
-            outcomes[host][reason] = count
-    return {
-        host: {"rows": sum(counts.values()), "successes": counts.pop(Reason.OK, 0)}
-        | {"failures": counts, "requests": 0, "refusals": 0}
-        | gates.get(host, {})
-        for host, counts in outcomes.items()
+def _hosts(ledger: pa.Table, gates: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Adds the rows' outcomes to what `gates` has for each host."""
+    outcomes: Counter[tuple[str | None, str]] = Counter()
+    for batch in ledger.select(["host", "reason"]).to_batches(_BATCH_ROWS):
+        outcomes.update(zip(*(column.to_pylist() for column in batch.columns), strict=True))
+    hosts = dict(gates)
+    hosts |= {
+        host: {"requests": 0, "refusals": 0} for host, _ in outcomes if host and host not in gates
     }
+    for record in hosts.values():
+        record.update(rows=0, successes=0, failures={})
+    for (host, reason), count in outcomes.items():
+        if host:
+            hosts[host]["rows"] += count
+            if reason == Reason.OK:
+                hosts[host]["successes"] = count
+            else:
+                hosts[host]["failures"][reason] = count
+    return hosts
