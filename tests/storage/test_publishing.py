@@ -5,14 +5,16 @@ import shutil
 
 import pytest
 
+import flowdc
 from flowdc.errors import InputError, StorageError
 from flowdc.format.dataset import Dataset
-from flowdc.manager.publishing import Publisher, check_destination, joining_destination, retract
+from flowdc.manager.publishing import Publisher, check_destination, retract
 from flowdc.s3 import s3_client, split_s3
 from flowdc.settings import Settings
 from flowdc.store import open_store
 from tests.support.datasets import image_bytes, make_dataset
 from tests.support.programs import need_program
+from tests.support.runs import write_manifest
 from tests.support.storage import destination
 
 STEMS = ["00000", "00001", "00002"]
@@ -130,12 +132,10 @@ def test_a_new_folder_takes_over_the_dataset_at_the_destination(out, tmp_path):
 
 def test_a_new_folder_stays_new_if_the_dataset_there_is_not_the_runs(out, tmp_path):
     out.publish()
-    (new := tmp_path / "new").mkdir()
-    with (
-        pytest.raises(InputError, match=f"{out.url} already holds a dataset. It was started with"),
-        joining_destination(new, out.settings),
-    ):
-        raise InputError(f"{new} was started with another manifest.")
+    manifest, new = write_manifest(tmp_path, ["http://127.0.0.1:9/a.jpg"]), tmp_path / "new"
+    advice = f"{out.url} already holds a dataset. It was started with .* give --upload another"
+    with pytest.raises(InputError, match=advice):
+        flowdc.download(manifest, new, upload=out.url)
     assert files_in(new) == {}
     check_destination(new, Settings(upload=f"{out.url}-2"))
 
