@@ -10,9 +10,8 @@ from typing import Any
 
 from flowdc.parc.signals import Flight, Shutout, Signal, Verdict
 
-SUSPICIOUS_RUN = 3
-LOCKOUT_RUN = 8
-LONGEST_RUN = 48
+SUSPICIOUS_RUN, LONGEST_RUN = 3, 48  # failures in a row that open the circuit
+LOCKOUT_RUN = 8  # refusals in a row, after which one more cut in vain opens it
 FIRST_WAIT, WAIT_GROWTH, LONGEST_WAIT = 0.25, 1.3, 15.0
 
 # A host that has never served an item is given up on after ...

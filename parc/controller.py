@@ -18,6 +18,7 @@ SHORTEST = 1e-4  # seconds; a clock may give a request no time at all
 class Lessons(NamedTuple):
     """The little that is worth telling a gate at another address."""
 
+    rate: float
     estimate: float
     confidence: float
     patience: float
@@ -124,13 +125,14 @@ class Controller:
         limit, pipe = self.limit, self.pipe
         estimate = limit.estimate if limit.is_known else 0.0
         return Lessons(
-            *(estimate, limit.confidence, limit.patience, self.crowd.cap),
+            *(self.rate, estimate, limit.confidence, limit.patience, self.crowd.cap),
             *(pipe.window, pipe.base, pipe.spread, pipe.base_samples),
         )
 
     def adopt(self, lessons: Lessons, now: float) -> None:
         """Head for what another gate found, or this one before it was disturbed."""
-        limit, rate = self.limit, max(self.limit.rate, lessons.estimate / 3)
+        limit = self.limit
+        rate = limit.rate = max(limit.rate, lessons.rate / 3)
         if lessons.estimate:
             limit.assume(lessons.estimate, lessons.confidence)
             limit.rate, limit.patience = min(rate, limit.rate), lessons.patience

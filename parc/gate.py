@@ -10,6 +10,7 @@ from flowdc.parc.history import History
 from flowdc.parc.signals import Flight, Memory, Policy, Reading, Signal, T, Verdict
 from flowdc.parc.throttle import Throttle
 
+FEW_REQUESTS = 3
 SMALL_BODY = 65_536
 _SUCCESS, _DONE = Signal.SUCCESS, Verdict.DONE  # an enum's members are slow to look up
 
@@ -95,7 +96,9 @@ class Gate(Generic[T]):
             history.latency += latency
             self._on_answer(flight, clock, _response_time(flight, clock, latency, size), lagged)
         elif signal is Signal.ANSWERED or (signal is Signal.FORBIDDEN and not circuit.has_served):
-            self._on_answer(flight, clock, None, lagged)
+            # Such answers are quicker than items, but they are all that a redirector gives.
+            is_typical = not circuit.has_served and history.requests >= FEW_REQUESTS
+            self._on_answer(flight, clock, latency if is_typical else None, lagged)
         elif signal is Signal.UNSENT:
             self._on_unsent(flight)
             return

@@ -41,7 +41,7 @@ class History:
         self._ticked_at = now
 
     def summary(self, state: State, rate: float, window: int) -> dict[str, Any]:
-        summary = {
+        summary: dict[str, Any] = {
             "requests": self.requests,
             "refusals": self.refusals,
             "latency": round(self.latency / max(self.successes, 1), 4),

@@ -11,7 +11,7 @@ from flowdc.parc.pacer import Pacer
 
 @dataclass
 class Knowledge:
-    """Its times are on the host's clock, which began with the first gate and runs on in the next."""
+    """Its times are on the host's clock, which runs on from one gate to the next."""
 
     controller: Controller = field(default_factory=Controller)
     circuit: Circuit = field(default_factory=Circuit)

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-MOST_CREDIT = 10.0
-STAGE_FAILURES = range(5, 100)
-STAGES, STAGE_FALL = 2, 0.7
-USUAL_ERRORS = 0.25
+MOST_CREDIT = 10.0  # failures that may be excused in a row
+# A stage is a fall of the rate by STAGE_FALL, over a number of failures in STAGE_FAILURES.
+STAGES, STAGE_FALL, STAGE_FAILURES = 2, 0.7, range(5, 100)
+USUAL_ERRORS = 0.25  # for each request served
 UNLIKELY_GAP = 20.0  # failures that the share would have excused meanwhile
 HALF_LIFE = 5000  # requests served
 

@@ -143,7 +143,8 @@ class Throttle:
         circuit.reconsider(clock)
         if pause_left > 0:  # asked for by an answer that came after we had let go
             circuit.not_before = max(circuit.not_before, clock + pause_left)
-        self.turn, self.probe, self._inherited = self.turn + 1, None, controller.window
+        self.turn, self.probe = self.turn + 1, None
+        self._inherited = controller.window if controller.rate < controller.limit.rate else 0
         self._handed_over_at = clock + 2 * controller.duration * bool(memory["in_flight"])
         wait = 1 / controller.rate if memory["in_flight"] >= controller.window else 0.0
         self._pacer.next_at = max(self._pacer.next_at, clock + wait)

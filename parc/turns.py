@@ -101,7 +101,7 @@ class Turns(Generic[K]):
                 seat.share, self._has_changed = seat.offered, True
 
     def release(self, task: K, memory: Memory | None, *, now: float) -> None:
-        """The task has nothing left to send, has obeyed a recall, or has died and left no memory."""
+        """The task has nothing due, has obeyed a recall, or has died and left no memory."""
         self._addresses.pop(task, None)
         self._has_changed = True
         if seat := self._holders.pop(task, None):

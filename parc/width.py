@@ -1,10 +1,15 @@
-"""How many tasks may send to one host at once, settled by trying it and measuring the goodput."""
+"""How many tasks may send to one host at once, settled by trying it and measuring the goodput.
+
+Where the host is the limit, a trial adds other addresses, and is repeated rarely if it fails. Where
+the workers are, the trial is eager: it leaps, and takes further tasks of the same address.
+"""
 
 from dataclasses import dataclass
 
 from flowdc.parc.signals import Bound
 
 LEAP = 4  # the factor by which the width grows while that pays
+PAYING = 0.7  # the share of its due that an added holder must bring
 FIRST_REST, LONGEST_REST = 30.0, 900.0
 EAGER_REST = 4.0
 TRIAL_SURVEYS, EAGER_SURVEYS, NARROWING_SURVEYS = 3, 4, 6
@@ -98,7 +103,9 @@ class Width:
             survey.bound is Bound.PAUSE or survey.failure_share > before.failure_share + 0.1
         )
         is_hurting |= survey.duration > 2 * before.duration and not survey.are_busy
-        has_paid = worth >= before.holders + 0.7 * (self.width - before.holders) and not is_hurting
+        has_paid = (
+            worth >= before.holders + PAYING * (self.width - before.holders) and not is_hurting
+        )
         is_over = trial.surveys >= (EAGER_SURVEYS if trial.is_eager else TRIAL_SURVEYS)
         if not (has_paid or is_hurting or is_over):
             return True
@@ -121,17 +128,13 @@ class Width:
     def _judge_narrower(self, trial: Trial, survey: Survey, now: float) -> None:
         before = trial.before
         trial.surveys += 1
-        is_as_good = survey.goodput >= before.goodput * (
-            1 - 0.3 * (1 - self.width / before.holders)
-        )
+        share_dropped = 1 - self.width / before.holders
+        is_as_good = survey.goodput >= before.goodput * (1 - (1 - PAYING) * share_dropped)
         if not is_as_good and trial.surveys < NARROWING_SURVEYS:
             return
         self.trial, self._is_paying, self._is_narrowing = None, False, is_as_good
         self._widen_at = max(self._widen_at, now + FIRST_REST)
+        self._narrow_at = now if is_as_good else now + LONGEST_REST
         if not is_as_good:
             self.width, self.twins = trial.width, trial.twins
-            self._narrow_at = now + LONGEST_REST
-            self._last_goodput = before.goodput
-        else:
-            self._narrow_at = now
         self._goodput_of_one = before.goodput / self.width

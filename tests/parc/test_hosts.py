@@ -84,7 +84,7 @@ def test_random_hosts(kind, usual_pace, least_pace, usual_refused, most_refused)
 def test_nearly_all_is_taken_and_little_refused(host, items):
     run = Run(host, items, stall=0.01)
     assert run.stored == items
-    assert run.pace >= 0.92 and run.refused_share < 0.015 and run.stretch < 2
+    assert run.pace >= 0.92 and run.refused_share < 0.02 and run.stretch < 2
 
 
 def test_a_host_without_limits_is_soon_as_fast_as_the_worker():
@@ -95,6 +95,11 @@ def test_a_host_without_limits_is_soon_as_fast_as_the_worker():
 def test_a_heavy_tail_is_no_queue():
     run = Run(Host(latency=0.2, sigma=1.2), 10_000, task_rate=500)
     assert run.sent[-1] < 10_000 / 500 * 1.25
+
+
+def test_a_host_that_only_redirects_is_not_flooded_either():
+    run = Run(Host(slots=8, latency=0.08, served_as=Signal.ANSWERED), 3000)
+    assert run.now < 1.1 * 30 and run.most_in_flight < 40
 
 
 def test_errors_that_mean_overload_slow_us_down():

@@ -22,6 +22,7 @@ class Host:
     quota: tuple = ()  # (requests, seconds) of a fixed window
     says_when: bool = False  # the quota's refusals carry Retry-After
     penalty: float = 0.0  # a refusal carries Retry-After, and all is refused until then
+    served_as: Signal = Signal.SUCCESS
     refusal: Signal = Signal.REFUSED
     refuses_at_once: bool = False
     connections: int = 0  # more at once are refused
@@ -102,7 +103,7 @@ class Server:
         sent = max(served + transfer, self.link_free_at)
         queued = start - now + sent - served - transfer
         stretch = 1 + queued / (host.latency + host.rtt + transfer)
-        return Answer(Signal.SUCCESS, served, sent, None, stretch)
+        return Answer(host.served_as, served, sent, None, stretch)
 
     def _admits(self, now):
         host = self.host
