@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -11,6 +10,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from flowdc.manager.engines.processes import find_program
 
 _NGINX_CONFIG = """
 {user}
@@ -63,8 +64,7 @@ class Cost:
 
 
 def program(name: str) -> str:
-    path = shutil.which(name, path=Path(sys.executable).parent) or shutil.which(name)
-    return path or sys.exit(f"This benchmark needs {name}. `make env` installs it.")
+    return find_program(name) or sys.exit(f"This benchmark needs {name}. `make env` installs it.")
 
 
 def free_port() -> int:

@@ -106,7 +106,7 @@ def _placeholder_warnings(summaries: list[Summary]) -> list[str]:
         urls[body.sha256] += body.urls
         examples.setdefault(body.sha256, body)
     return [
-        f"{count:,} URLs gave the same {format_bytes(examples[digest].size)}, "
+        f"At least {count:,} URLs gave the same {format_bytes(examples[digest].size)}, "
         f"perhaps a placeholder: see sample {examples[digest].key} (sha256 {digest[:12]})."
         for digest, count in urls.most_common(_REPEATS_SHOWN)
     ]

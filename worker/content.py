@@ -41,7 +41,7 @@ _FORMATS = [
         _HTML,
         "html",
         rb"(?i:(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?(?:<!--(?>.*?-->)\s*)*"
-        rb"<(?:!doctype\s+html|html|head|body|title|script|meta|h1|Error><Code)[\s>])",
+        rb"<(?:!doctype\s+html|html|head|body|Error><Code)[\s>])",
     ),
     (_TEXT, "txt", rb"\xff\xfe|\xfe\xff|[^\0-\x06\x0e-\x19]*\Z"),
     (_BINARY, "bin", rb""),

@@ -43,7 +43,9 @@ def _location(key: str, config: str | None) -> str:
 
     if config and isinstance(location := read_config(Path(config).expanduser()).get(key), str):
         return location
-    raise InputError(f"The {key} is missing. Give MANIFEST -o OUT, or set `{key}` in the config.")
+    raise InputError(
+        f"Give {'-o OUT' if key == 'output' else 'a MANIFEST'}, or set `{key}` in a config."
+    )
 
 
 def _flag(field: dataclasses.Field[Any]) -> dict[str, Any]:

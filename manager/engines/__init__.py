@@ -23,7 +23,7 @@ class Assignment:
 class Events(Protocol):
     def on_ended(self, task: str, exit_status: int) -> None: ...
 
-    def on_broken(self, error: FlowdcError) -> None:
+    def on_broken(self, error: Exception) -> None:
         """The engine cannot go on."""
 
     def notify(self, text: str) -> None: ...

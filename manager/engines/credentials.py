@@ -1,18 +1,12 @@
 """The password and certificate of a TaskVine run. Both outlive it, so that workers can rejoin."""
 
 import secrets
-import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 from flowdc.errors import InputError
 from flowdc.files import write_atomically
-
-
-def find_program(name: str) -> str | None:
-    """Beside this Python first: its environment may not be activated."""
-    return shutil.which(name, path=Path(sys.executable).parent) or shutil.which(name)
+from flowdc.manager.engines.processes import find_program
 
 
 def password_file(chosen: str | None, state: Path) -> Path:

@@ -2,30 +2,16 @@
 
 import asyncio
 import contextlib
-import os
 import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import orjson
 
-import flowdc
 from flowdc.manager.engines import Assignment, Events
+from flowdc.manager.engines.processes import start_python, usable_cores
 from flowdc.manager.link import Endpoint
 from flowdc.settings import Settings
 from flowdc.worker.order import CRASHED
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-def python_command(module: str) -> list[str]:
-    """Runs `module` from this very package, never from the current folder."""
-    home = str(Path(flowdc.__file__).parent.parent)
-    start = f"import sys; sys.path.append({home!r}); from {module} import main; main()"
-    return [sys.executable, "-P", "-c", start]
 
 
 class _Process:
@@ -42,13 +28,11 @@ class _Process:
         self._requests.put_nowait(orjson.dumps({"order": assignment.order, **paths}) + b"\n")
 
     async def _live(self) -> None:
-        with self._log.open("ab") as log:
-            process = await asyncio.create_subprocess_exec(
-                *python_command("flowdc.worker.__main__"),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-            )
+        try:
+            process = await start_python("flowdc.worker.__main__", self._log)
+        except OSError as error:
+            self._events.on_broken(error)
+            return
         assert process.stdin and process.stdout
         feeding = asyncio.create_task(self._feed(process.stdin))
         try:
@@ -61,7 +45,6 @@ class _Process:
             with contextlib.suppress(ProcessLookupError):
                 process.kill()  # journals keep what its tasks have fetched
             await process.wait()
-        # A signal to the whole group may reach a process before it has learned to ignore it.
         for task in list(self.tasks):
             self._end(task, process.returncode or CRASHED)
 

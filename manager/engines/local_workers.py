@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from flowdc.manager.engines.local import usable_cores
+from flowdc.manager.engines.processes import usable_cores
 from flowdc.manager.engines.vine_process import LOCAL_FEATURE
 from flowdc.manager.output import StateFolder
 from flowdc.settings import Settings

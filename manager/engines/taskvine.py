@@ -7,7 +7,6 @@ import math
 import shlex
 import shutil
 import socket
-import subprocess
 import time
 from pathlib import Path
 
@@ -15,8 +14,8 @@ import orjson
 
 from flowdc.errors import FlowdcError, InputError
 from flowdc.manager.engines import Assignment, Events, credentials
-from flowdc.manager.engines.local import python_command
 from flowdc.manager.engines.local_workers import LocalWorkers
+from flowdc.manager.engines.processes import find_program, start_python
 from flowdc.manager.engines.shipping import build_code_archive, worker_environment
 from flowdc.manager.engines.vine_process import Census, Ended, Setup, Submission
 from flowdc.manager.link import Endpoint
@@ -32,7 +31,7 @@ _STUCK_AFTER = 30.0
 
 def require_taskvine() -> str:
     """The path of vine_worker."""
-    if importlib.util.find_spec("ndcctools") and (path := credentials.find_program("vine_worker")):
+    if importlib.util.find_spec("ndcctools") and (path := find_program("vine_worker")):
         return path
     raise InputError(
         "flowdc-manager needs TaskVine, which pip cannot install. In a conda environment with "
@@ -120,13 +119,7 @@ class TaskVineEngine:
             ports.insert(0, int(port_file.read_text() or 0))
         shutil.rmtree(run_info, ignore_errors=True)
         self._log = state.logs / "taskvine.log"
-        with self._log.open("wb") as log:
-            self._process = await asyncio.create_subprocess_exec(
-                *python_command("flowdc.manager.engines.vine_process"),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-            )
+        self._process = await start_python("flowdc.manager.engines.vine_process", self._log)
         setup = Setup(
             ports=ports,
             run_info=str(run_info),

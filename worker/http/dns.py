@@ -18,6 +18,7 @@ _CACHED_NAMES = 50_000
 _KEEP_ANSWER = 300.0
 _KEEP_NO_SUCH_NAME = 60.0
 _RETRY_DELAYS = (0.25, 1.0)
+_MOST_SECONDS = 15.0
 _NO_SUCH_NAME = (socket.EAI_NONAME, getattr(socket, "EAI_NODATA", socket.EAI_NONAME))
 
 
@@ -83,15 +84,24 @@ class Resolver(AbstractResolver):
         return lookup
 
     async def _look_up(self, name: str) -> _Found:
-        loop = asyncio.get_running_loop()
+        loop, spent = asyncio.get_running_loop(), 0.0
         for delay in (0, *_RETRY_DELAYS):
             await asyncio.sleep(delay)
-            try:
-                addresses = await loop.run_in_executor(self._threads, self._lookup, name)
-                return _Found(addresses, None, time.monotonic() + _KEEP_ANSWER)
-            except OSError as error:
-                message = f"cannot resolve {name}: {error.strerror}"
-                if error.errno in _NO_SUCH_NAME:
-                    expires = time.monotonic() + _KEEP_NO_SUCH_NAME
-                    return _Found([], (Reason.UNKNOWN_HOST, message), expires)
-        return _Found([], (Reason.DNS_FAILURE, message), 0)
+            found, seconds = await loop.run_in_executor(self._threads, self._try, name)
+            spent += seconds
+            if not found.failure or found.failure[0] is not Reason.DNS_FAILURE:
+                return found
+            if spent > _MOST_SECONDS:
+                break
+        # Remembered for as long as it took, so that dead name servers cannot hog the threads.
+        return found._replace(expires=time.monotonic() + spent)
+
+    def _try(self, name: str) -> tuple[_Found, float]:
+        began = time.monotonic()
+        try:
+            found = _Found(self._lookup(name), None, began + _KEEP_ANSWER)
+        except OSError as error:
+            reason = Reason.UNKNOWN_HOST if error.errno in _NO_SUCH_NAME else Reason.DNS_FAILURE
+            failure = reason, f"cannot resolve {name}: {error.strerror}"
+            found = _Found([], failure, began + _KEEP_NO_SUCH_NAME)
+        return found, time.monotonic() - began
