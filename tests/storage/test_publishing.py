@@ -14,7 +14,7 @@ from flowdc.settings import Settings
 from flowdc.store import open_store
 from tests.support.datasets import image_bytes, make_dataset
 from tests.support.programs import need_program
-from tests.support.runs import write_manifest
+from tests.support.runs import run, write_manifest
 from tests.support.storage import destination
 
 STEMS = ["00000", "00001", "00002"]
@@ -140,11 +140,29 @@ def test_a_new_folder_stays_new_if_the_dataset_there_is_not_the_runs(out, tmp_pa
     check_destination(new, Settings(upload=f"{out.url}-2"))
 
 
-def test_a_summary_that_vanished_from_the_destination_is_published_again(out):
+@pytest.mark.parametrize("name", ["00001.parquet", "00001_stats.json"])
+@pytest.mark.parametrize("harm", ["removed", "replaced"])
+def test_a_ledger_or_summary_harmed_at_the_destination_is_published_again(out, put, name, harm):
     out.publish()
-    destination(out.url).remove("00001_stats.json")
+    (put if harm == "replaced" else destination(out.url).remove)(name)
     out.check()
     assert out.publisher.unpublished() == ["00001"]
+    out.publish(["00001"])
+    assert files_in(out.url) == out.files
+
+
+def test_a_folder_that_holds_only_a_plan_may_take_a_destination(tmp_path, bucket):
+    manifest = write_manifest(tmp_path, ["http://127.0.0.1:9/a.jpg"])
+    assert run("flowdc", "plan", manifest, "-o", tmp_path / "out").returncode == 0
+    check_destination(tmp_path / "out", Settings(upload=bucket))
+
+
+def test_the_output_folder_cannot_be_its_own_destination(tmp_path):
+    with pytest.raises(InputError, match="is the output folder itself"):
+        check_destination(
+            tmp_path, Settings(upload=str(tmp_path), upload_command="cp {file} {url}")
+        )
+    assert files_in(tmp_path) == {}
 
 
 def test_a_retracted_shard_stops_counting(out):
@@ -177,6 +195,12 @@ def test_a_dataset_continued_from_two_folders_is_refused(out, tmp_path):
     for path in out.folder.glob("00001*"):
         path.unlink()
     Out(tmp_path / "twin", out.url).publish(["00001"])
+    with pytest.raises(InputError, match="continued from another output folder"):
+        out.check()
+
+
+def test_another_shard_under_one_of_our_numbers_is_refused(out, tmp_path):
+    Out(tmp_path / "twin", out.url).publish(["00000"])
     with pytest.raises(InputError, match="continued from another output folder"):
         out.check()
 

@@ -4,9 +4,10 @@ import os
 import random
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from time import sleep
+from typing import TypeVar
 
 from flowdc.errors import StorageError
 from flowdc.text import printable
@@ -17,6 +18,7 @@ _SECRET_VARIABLE = re.compile(r"SECRET|PASS|TOKEN|KEY|CREDENTIAL|SAS_URL")
 _SECRET_IN_URL = re.compile(r"(?<=://)[^/\s@:]*:[^\s@]*(?=@)|(?<=\?)\S*=\S*")
 _SHORTEST_SECRET = 6  # shorter values, such as "1" or "true", are settings
 
+T = TypeVar("T")
 Listing = dict[str, int | None]  # each file's size, where the tool tells it
 
 
@@ -33,18 +35,21 @@ class Destination(ABC):
 
     def put(self, path: Path, name: str) -> None:
         """Store the file under `name`, and return only once the storage has confirmed it."""
+        self._retried(lambda: self.put_once(path, name))
+
+    @abstractmethod
+    def put_once(self, path: Path, name: str) -> None: ...
+
+    def _retried(self, action: Callable[[], T]) -> T:
         for tries in range(self.retries):
             try:
-                return self.put_once(path, name)
+                return action()
             except SetupError:
                 raise
             except StorageError:
                 # The jitter keeps workers that failed together from returning together.
                 sleep(min(2.0**tries, LONGEST_PAUSE) * random.uniform(0.75, 1.25))
-        return self.put_once(path, name)
-
-    @abstractmethod
-    def put_once(self, path: Path, name: str) -> None: ...
+        return action()
 
 
 class RemoteFolder(Destination):
@@ -72,7 +77,7 @@ class RemoteFolder(Destination):
         raise NotImplementedError
 
     def holds(self, name: str, size: int) -> bool:
-        return is_listed(self.listing(name), name, size)
+        return is_listed(self._retried(lambda: self.listing(name)), name, size)
 
 
 def is_listed(listing: Listing, name: str, size: int) -> bool:

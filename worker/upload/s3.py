@@ -35,7 +35,7 @@ class S3Folder(RemoteFolder):
         with self._errors(name):
             # boto3 sends each part's CRC32, and the server refuses a part that differs.
             s3_client().upload_file(str(path), self.bucket, self.prefix + name, Config=parts)
-        if not self.holds(name, path.stat().st_size):
+        if self.listing(name) != {name: path.stat().st_size}:
             raise StorageError(f"{self.url}/{name} was accepted, but is not there in full.")
 
     def listing(self, only: str = "") -> Listing:
