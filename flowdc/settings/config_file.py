@@ -15,7 +15,9 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 
 def read_config(path: Path) -> dict[str, Any]:
     try:
-        text = _decode(path.read_bytes())
+        text = _decode(path.read_bytes()).replace("\N{NO-BREAK SPACE}", " ")  # pasted from a page
+        if not text.strip():
+            raise ValueError("it is empty")
         if text.lstrip().startswith("{") and path.suffix.lower() == ".json":
             config = json.loads(text, object_pairs_hook=_unique)
         else:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from flowdc.errors import FlowdcError
 from flowdc.manager.link import Endpoint
 from flowdc.worker.order import Order
 

@@ -24,7 +24,10 @@ WANTED = Settings(
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("text", [YAML, YAML.replace("\n", "\r\n"), YAML.replace("  '", "\t'")])
+@pytest.mark.parametrize(
+    "text",
+    [YAML, YAML.replace("\n", "\r\n"), YAML.replace("  '", "\t'"), YAML.replace(": ", ":\xa0")],
+)
 def test_a_config_means_the_same_however_it_is_saved(tmp_path, text, encoding):
     (tmp_path / "c.yaml").write_bytes(text.encode(encoding))
     assert make_settings(tmp_path / "c.yaml") == WANTED
@@ -46,6 +49,7 @@ def test_overrides_win(tmp_path):
         ("timeout: 3 days", "units"),
         ("grouping: greedy", "'standard' or 'host'"),
         ("seed: 1\nseed: 2", "twice"),
+        ("", "empty"),
         ("- a", "key: value"),
         ("max_rate: 5", "HOST=N"),
         ("max_rate: {'https://a.org/': 5}", "not a host"),
