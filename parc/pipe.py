@@ -15,7 +15,7 @@ JITTER = 0.002  # seconds of delay that may be our own
 HARMLESS = 0.008  # a response this quick has not queued
 PRECISION = 0.1
 SHORTEST_ROUND, LONGEST_ROUND = 3, 120  # samples
-PROBE_SECONDS, PROBE_ROUNDS = 5.0, 50
+PROBE_SECONDS, FIRST_PROBE_ROUNDS, PROBE_ROUNDS = 5.0, 8, 50  # between probes
 SHALLOW_PROBE, DEEP_PROBE = 0.8, 0.55
 
 
@@ -46,6 +46,7 @@ class Pipe:
     probe_window: int = 0  # 0 unless probing
     loaded_mean: float = 0.0
     loaded_crowd: float = 0.0
+    probe_rounds: int = FIRST_PROBE_ROUNDS
     probed_at: float = 0.0
     high_window: float = 0.0  # since the last probe
 
@@ -134,13 +135,14 @@ class Pipe:
             self.window *= min(math.exp(room / 3), 1.25)
         self.high_window = max(self.high_window, self.window)
         self.calm_rounds = self.calm_rounds + 1 if last.mean < self.base + 0.05 + error else 0
-        is_due = now - self.probed_at > max(PROBE_SECONDS, PROBE_ROUNDS * duration)
+        is_due = now - self.probed_at > max(PROBE_SECONDS, self.probe_rounds * duration)
         if self.calm_rounds >= 3:
             self.is_filling, self.calm_rounds = True, 0
         elif last.crowd > 0.7 * self.window and (is_due or self.window < 0.7 * self.high_window):
             self._begin_probe(last, SHALLOW_PROBE, now, duration)
 
     def _begin_probe(self, loaded: Round, depth: float, now: float, duration: float) -> None:
+        self.probe_rounds = min(2 * self.probe_rounds, PROBE_ROUNDS)
         self.loaded_mean, self.loaded_crowd = loaded.mean, loaded.crowd
         self._probe(depth, now, duration)
 

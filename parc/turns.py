@@ -15,7 +15,7 @@ from flowdc.parc.width import Survey, Width
 K = TypeVar("K", bound=Any)  # ordered: the lower, the older
 
 SURVEY_EVERY = 0.2
-# A seat is measured over this many seconds, round trips and requests, or else LONGEST_SPAN.
+# A survey spans this many seconds, round trips and requests, or else LONGEST_SPAN seconds.
 SHORTEST_SPAN, SPAN_ROUNDS, SPAN_REQUESTS, LONGEST_SPAN = 0.7, 4, 12, 60.0
 QUORUM = 0.75
 
@@ -57,15 +57,8 @@ class Seat:
 
     @property
     def is_measured(self) -> bool:
-        seconds = self.change("clock")
-        if not self.last or seconds < SHORTEST_SPAN:
-            return False
-        is_telling = (
-            self.change("served") >= SPAN_REQUESTS or self.last["bound"] == Bound.PAUSE.value
-        )
-        return seconds >= LONGEST_SPAN or (
-            is_telling and seconds >= SPAN_ROUNDS * self.last["duration"]
-        )
+        rounds = SPAN_ROUNDS * self.last["duration"] if self.last else 0.0
+        return self.change("clock") >= max(SHORTEST_SPAN, rounds)
 
 
 class Turns(Generic[K]):
@@ -149,6 +142,9 @@ class Turns(Generic[K]):
         failed = sum(seat.change("failed") for seat in measured)
         sent = failed + sum(seat.change("served") for seat in measured)
         bounds = Counter(Bound(seat.last["bound"]) for seat in measured if seat.last)
+        is_overdue = any(seat.change("clock") >= LONGEST_SPAN for seat in measured)
+        if sent < SPAN_REQUESTS * min(len(seats), 4) and not (bounds[Bound.PAUSE] or is_overdue):
+            return None
         return Survey(
             holders=len(seats),
             goodput=fmean(rates) * len(seats),
