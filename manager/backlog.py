@@ -24,7 +24,6 @@ class Part:
     rows_left: int
     first_generation: int  # of this run
     crashes: int = 0
-    was_moved: bool = False
 
 
 def reasons_to_fetch(settings: Settings) -> set[str]:
@@ -85,6 +84,9 @@ class Backlog:
         part.rows_left -= summary.count
         self.reasons.update({Reason.OK: summary.successes, **summary.failures})
         self.item_bytes += summary.bytes
+
+    def next_generation(self, part: Part) -> int:
+        return self._shelf.next_generation(part.index)
 
     def positions(self, part: Part) -> list[int] | None:
         """The rows left, by their place in the partition. None stands for all. Reads ledgers."""

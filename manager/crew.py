@@ -39,6 +39,7 @@ class RunningTask:
     number: int
     part: Part
     is_light: bool
+    log: Path
     progress_file: ProgressFile | None  # instead of a link
     turns: list[Turn] = field(default_factory=list)  # those given with the order
     address: str | None = None  # known once it has begun
@@ -92,22 +93,6 @@ class Crew:
             if not task.has_ended:
                 self._read_progress_file(task)
         self.hosts.tick()
-
-    def move_a_waiting_task(self, machines: int) -> None:
-        """Near the end, a task may wait behind another while a machine and a turn stand idle.
-        Stopped, it is handed out again, and lands on the emptiest worker."""
-        fetching = [task for task in self.tasks.values() if task.is_fetching]
-        crowding = Counter(task.address for task in fetching)
-        if len(crowding) >= machines or not all(task.progress for task in fetching):
-            return
-        for task in reversed(fetching):
-            part, progress = task.part, task.progress
-            is_waiting = progress and not (progress.reasons or progress.readings or part.was_moved)
-            has_spare_turn = part.main_host and self.hosts.width(part.main_host) > len(crowding)
-            if is_waiting and has_spare_turn and crowding[task.address] > 1:
-                part.was_moved, task.progress = True, None
-                self.link.send(task.name, Stop())
-                return
 
     def live_counts(self) -> tuple[Counter[str], int]:
         """The reasons and item bytes of the rows that are not in an accepted shard yet."""
