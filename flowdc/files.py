@@ -1,8 +1,12 @@
-"""Writing files so that a crash leaves either the old state or the new."""
+"""Local files: where caches go, and writing so that a crash leaves the old state or the new."""
 
 import errno
 import os
 from pathlib import Path
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute() / "flowdc"
 
 
 def is_disk_full(error: BaseException) -> bool:

@@ -20,6 +20,7 @@ from flowdc.format.dataset import Dataset, by_partition
 from flowdc.format.ledger import OUTCOME_FIELDS
 from flowdc.format.names import (
     STATE_FOLDER,
+    done_stems,
     ledger_name,
     shard_stem,
     stem_of,
@@ -143,8 +144,8 @@ class Shelf:
 
 def stray_stems(folder: Path) -> list[str]:
     """Shards of ours that have no summary. They do not count, but `*.tar` would find them."""
-    names = set(os.listdir(folder))
-    stems = {stem for name in names if (stem := stem_of(name)) and summary_name(stem) not in names}
+    names = os.listdir(folder)
+    stems = set(filter(None, map(stem_of, names))) - done_stems(names)
     return sorted(stem for stem in stems if _looks_ours(folder, stem))
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from flowdc.errors import DatasetError, InputError
 from flowdc.format.dataset import Dataset
 from flowdc.format.integrity import MEMBER_COLUMNS, Damage, check_tar
-from flowdc.format.names import ledger_name, stem_of, summary_name
+from flowdc.format.names import ledger_name, stem_of
 from flowdc.format.outcomes import Status
 from flowdc.format.summary import Summary, read_summary
 from flowdc.manager.output import locked
@@ -83,11 +83,8 @@ class _Verifier:
             else:
                 found.samples += summary.successes
         found.unsettled_rows = int(np.count_nonzero(self._fates < _FAILED))
-        found.strays = sorted(
-            name
-            for name in self._names
-            if (stem := stem_of(name)) and summary_name(stem) not in self._names
-        )
+        counted = {None, *self._stems}
+        found.strays = sorted(name for name in self._names if stem_of(name) not in counted)
         return found
 
     def _check(self, stem: str) -> Summary | str:

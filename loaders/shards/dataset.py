@@ -17,12 +17,13 @@ import numpy as np
 import pyarrow as pa
 
 from flowdc.errors import DatasetError, InputError
+from flowdc.files import cache_folder
 from flowdc.format.info import DatasetInfo
 from flowdc.loaders.shards import selection
 from flowdc.loaders.shards.catalogs import Sample, open_catalog
 from flowdc.loaders.shards.data_store import DataStore
 from flowdc.loaders.shards.decoding import choose_decoders, decode_fields
-from flowdc.loaders.shards.disk_cache import DiskCache, default_cache_dir
+from flowdc.loaders.shards.disk_cache import DiskCache
 from flowdc.loaders.shards.index import ShardIndex
 from flowdc.loaders.shards.readers import TarFile, open_reader
 from flowdc.loaders.shards.sample_list import SampleList
@@ -59,7 +60,7 @@ class ShardDataset:
         self._catalog = open_catalog(path, verify)
         self._decoders = choose_decoders(decode, unpack_metadata=self.info is not None)
         self._store = store
-        root = Path(cache_dir or default_cache_dir()).expanduser().absolute()
+        root = Path(cache_dir or cache_folder()).expanduser().absolute()
         self._cache = DiskCache(root, int(cache_bytes))
         self._rules: tuple[selection.Rule, ...] = ()
         self._shards: list[ShardIndex] = []

@@ -12,10 +12,6 @@ _FILL_AFTER_EVICTION = 0.8
 _DISK_BLOCK = 4096
 
 
-def default_cache_dir() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "flowdc"
-
-
 @dataclass(frozen=True)
 class DiskCache:
     """Entries appear by renaming, so readers need no lock. The least recently used go first."""

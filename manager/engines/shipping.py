@@ -14,7 +14,7 @@ from filelock import FileLock
 
 import flowdc
 from flowdc.errors import InputError
-from flowdc.files import write_atomically
+from flowdc.files import cache_folder, write_atomically
 from flowdc.manager.engines.environment import LAUNCHER, environment_name, pack_environment
 
 INSTALLED = "installed"
@@ -51,7 +51,7 @@ def worker_environment(choice: str | None, notify: Callable[[str], None]) -> Pat
         return None
     if choice is not None:
         return _checked(Path(choice).expanduser().absolute())
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute() / "flowdc"
+    cache = cache_folder()
     path = cache / environment_name()
     try:
         if not path.exists():
