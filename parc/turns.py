@@ -172,7 +172,9 @@ class Turns(Generic[K]):
         del self._seats[self.width :]
         self._seats += [Seat() for _ in range(self.width - len(self._seats))]
         deserving = self._deserving()
-        share = 1 / max(len(deserving), 1) if self._is_capped else 1.0
+        # A share of the connections shrinks only by a recall, so it must not follow every arrival.
+        sharers = self.width if self._policy.max_connections else max(len(deserving), 1)
+        share = 1 / sharers if self._is_capped else 1.0
         wanted, seats = set(deserving), set(self._seats)
         for task, seat in self._holders.items():
             # Only a task that lets go has surely closed its connections.

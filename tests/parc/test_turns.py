@@ -92,6 +92,12 @@ def test_max_connections_holds_over_all_workers(cap, is_live):
     assert (max(run.widths) > 1) == (cap > 1)
 
 
+def test_two_tasks_do_not_recall_each_other_for_ever():
+    host, policy = Host(rate=20, burst=5, noise=0.1, per_address=True), Policy(max_connections=4)
+    run = Run(host, 300, partition=50, machines=2, policy=policy, until=20)
+    assert len(run.verdicts) == 300 and run.grants < 100
+
+
 @pytest.mark.parametrize(("per_address", "least_pace"), [(False, 0.8), (True, 3)])
 def test_behind_a_firewall_turns_stay_sane(per_address, least_pace):
     host = Host(rate=50, burst=10, per_address=per_address)

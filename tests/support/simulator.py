@@ -56,7 +56,7 @@ class Run:
         self.rng, self.now = random.Random(seed), 0.0
         self.verdicts, self.last_signal, self.tries = {}, {}, Counter()
         self.sent, self.stretches, self.widths = [], [], []
-        self.refused = self.in_flight = self.most_in_flight = 0
+        self.refused = self.grants = self.in_flight = self.most_in_flight = 0
         self.last_success, self.summaries = 0.0, []
         self.turns, self.tasks = Turns(self.policy), {}
         self._stall, self._phases = stall, (self.rng.random(), self.rng.random())
@@ -130,7 +130,7 @@ class Run:
             return
         if isinstance(order, Grant) and task.is_holding == order.is_update:
             task.gate.resume(order.memory, now=self.now, share=order.share)
-            task.gate.canary = self._canary
+            task.gate.canary, self.grants = self._canary, self.grants + 1
             task.is_holding, task.has_asked = True, False
         elif not isinstance(order, Grant) and task.is_holding:
             task.is_recalled = True
