@@ -1,6 +1,7 @@
 """Peak memory of a worker and of the manager, and how soon `status` and a resume answer.
 
-Downloads come from nginx on loopback. A peak is that of the largest process in the command's tree.
+Downloads come from nginx on loopback, which stands in for the many hosts by being their proxy.
+A peak is that of the largest process in the command's tree.
 The manager's runs have partitions of 10 rows, so that only their number grows; its own peak is
 read from /proc. The resume is of the finished run: it reads the state and finds nothing to do.
 """
@@ -11,6 +12,7 @@ import shutil
 import subprocess
 import tempfile
 import time
+from ipaddress import ip_address
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,10 +22,20 @@ from benchmarks.downloading import jpeg
 from benchmarks.support import FileServer, measure, print_table, program, serve_files
 
 
-def download_command(folder: Path, server: FileServer, name: str, rows: int) -> list[str]:
+def on_many_hosts(rows: int, hosts: int) -> list[str]:
+    first = ip_address("127.1.0.1")
+    return [f"http://{first + row % hosts}/{row}/small.jpg" for row in range(rows)]
+
+
+def on_one_host(server: FileServer, name: str, rows: int) -> list[str]:
+    return [server.url(name, row) for row in range(rows)]
+
+
+def download_command(folder: Path, urls: list[str]) -> list[str]:
     shutil.rmtree(folder / "out", ignore_errors=True)
+    rows = len(urls)
     columns = {
-        "url": [server.url(name, row) for row in range(rows)],
+        "url": urls,
         "label": [f"class {row % 1000}" for row in range(rows)],
         "caption": [f"a caption of an ordinary length for the photo {row}" for row in range(rows)],
         "photo_id": range(rows),
@@ -55,16 +67,18 @@ def main(argv: list[str] | None = None) -> None:
         with (folder / "huge.bin").open("wb") as huge:
             huge.truncate(2 * 10**9)
         workers = []
-        for load, name, rows in [
-            ("one partition of 100,000 items of 10 kB", "small.jpg", 100_000),
-            ("3 items of 2 GB", "huge.bin", 3),
-        ]:
-            cost = measure([*download_command(folder, server, name, rows), "--chunk-size", rows])
+        proxy = {"http_proxy": f"http://127.0.0.1:{server.ports['http']}", "no_proxy": "127.0.0.1"}
+        for load, urls in {
+            "100,000 items of 10 kB from one host": on_one_host(server, "small.jpg", 100_000),
+            "the same from 40,000 hosts": on_many_hosts(100_000, 40_000),
+            "3 items of 2 GB": on_one_host(server, "huge.bin", 3),
+        }.items():
+            cost = measure([*download_command(folder, urls), "--chunk-size", len(urls)], proxy)
             workers.append([load, f"{cost.peak_bytes / 1e6:.0f} MB"])
-        print_table(["a worker, on", "peak memory"], workers)
+        print_table(["a worker, on one partition of", "peak memory"], workers)
         managers = []
         for partitions in args.partitions:
-            command = download_command(folder, server, "small.jpg", 10 * partitions)
+            command = download_command(folder, on_one_host(server, "small.jpg", 10 * partitions))
             command += ["--chunk-size", "10", "--quiet"]
             peak = own_peak(command)
             status, resume = (

@@ -42,7 +42,7 @@ class Batch:
         runtime: Runtime,
         link: Link,
     ) -> None:
-        self.scheduler = Scheduler(order, runtime, link, self._launch, self._fail)
+        self.scheduler = Scheduler(order, partition.urls, runtime, link, self._launch, self._fail)
         self.ran_out_of_room = False
         self._settings, self._partition, self._writer = order.settings, partition, writer
         self._disk, self._runtime = disk, runtime

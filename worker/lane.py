@@ -65,6 +65,12 @@ class Lane:
     def may_send(self) -> bool:
         return self.right is Right.HOLDING or self.right is Right.FREE
 
+    @property
+    def is_spent(self) -> bool:
+        """Whether it could be forgotten. One that is parked must go on deferring what comes."""
+        has_no_turn = self.right is Right.FREE or self.right is Right.WITHOUT_TURN
+        return has_no_turn and not (self.has_work or self._pools or self.gate.parked)
+
     def is_due(self, now: float) -> bool:
         return bool(self._held) or self.gate.due_at() <= now + _NEARLY_DUE
 

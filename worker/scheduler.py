@@ -5,20 +5,19 @@ import heapq
 import itertools
 import math
 import time
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from flowdc.format.outcomes import Reason, Rejected
+from flowdc.format.outcomes import Rejected, Status
 from flowdc.parc import Flight, Reading
-from flowdc.settings.hosts import matches_any
 from flowdc.urls import Origin
 from flowdc.worker.job import Job
 from flowdc.worker.lane import DEFERRALS, Lane, Right
+from flowdc.worker.lanes import Lanes
 from flowdc.worker.link import Link
 from flowdc.worker.messages import Parked, Release, Want
 from flowdc.worker.order import Order, Turn
-from flowdc.worker.policy import is_capped, policy_for
+from flowdc.worker.policy import is_capped
 from flowdc.worker.runtime import Runtime
 
 _JOBS_WORTH_A_TURN = 32
@@ -32,6 +31,7 @@ class Scheduler:
     def __init__(
         self,
         order: Order,
+        urls: Sequence[str | None],
         runtime: Runtime,
         link: Link,
         launch: Callable[[Lane, Flight[Job]], None],
@@ -40,8 +40,7 @@ class Scheduler:
         self._order, self._link, self._launch, self._fail_row = order, link, launch, fail
         self._client, self._capacity = runtime.client, runtime.capacity
         self._loop = asyncio.get_running_loop()
-        self._lanes: dict[str, Lane] = {}
-        self._unopened: deque[Lane] = deque()
+        self._lanes = Lanes(order, urls, runtime.client, self._fail)
         self._heap: list[tuple[float, int, Lane]] = []
         self._sequence = itertools.count()
         self._holding: dict[Lane, None] = {}
@@ -52,14 +51,8 @@ class Scheduler:
         self._jobs_worth_a_turn = _JOBS_WORTH_A_TURN
 
     def start(self, jobs: Iterable[Job]) -> None:
-        for job in jobs:
-            if lane := self._lane_for(job):
-                lane.has_own_rows = True
-                lane.add(job)
-        rows = sum(lane.jobs_seen for lane in self._lanes.values())
+        rows = self._lanes.expect(jobs)
         self._jobs_worth_a_turn = min(_JOBS_WORTH_A_TURN, rows // 2 + 1)
-        # The largest hosts take longest, so they begin first.
-        self._unopened.extend(sorted(self._lanes.values(), key=lambda lane: -lane.jobs_seen))
         for turn in self._order.turns:
             self.on_turn(turn)
 
@@ -79,22 +72,21 @@ class Scheduler:
         """Send nothing more, and let other tasks have the hosts."""
         self._stopped = True
         self._wake.set()
-        for lane in list(self._lanes.values()):
+        for lane in self._lanes:
             self.update(lane)
 
     def close(self) -> None:
-        for lane in self._lanes.values():
+        for lane in self._lanes:
             lane.close_idle_pools()
 
     def redirect(self, job: Job) -> None:
-        if lane := self._lane_for(job):
-            lane.add(job)
+        if lane := self._lanes.add(job):
             self.update(lane)
 
     def on_robots(self, origin: Origin, result: str | Rejected) -> None:
-        lane = self._lanes[origin.host]
-        lane.on_robots(origin, result)
-        self.update(lane)
+        if lane := self._lanes.get(origin.host):
+            lane.on_robots(origin, result)
+            self.update(lane)
 
     def on_turn(self, turn: Turn) -> None:
         if (lane := self._lanes.get(turn.host)) and lane.take_turn(turn):
@@ -113,17 +105,17 @@ class Scheduler:
             lane.close_idle_pools()
             if lane.right is Right.HOLDING and self._order.link:
                 self._release(lane)
+            if lane.is_spent:
+                self._lanes.rest(lane)
+        if idle and self._lanes.may_open:
+            self._wake.set()
 
     def readings(self) -> dict[str, Reading]:
         now = time.monotonic()
         return {lane.host: lane.gate.reading(now) for lane in self._holding}
 
     def summaries(self) -> dict[str, dict[str, Any]]:
-        now = time.monotonic()
-        return {
-            host: {"started_at": lane.started_at} | lane.gate.summary(now)
-            for host, lane in self._lanes.items()
-        }
+        return self._lanes.summaries()
 
     def update(self, lane: Lane) -> None:
         """Act on whatever has changed in `lane`."""
@@ -150,24 +142,13 @@ class Scheduler:
         if has_work and lane.right not in _AWAITING_MANAGER and self._schedule(lane, now):
             self._wake.set()
 
-    def _lane_for(self, job: Job) -> Lane | None:
-        host, settings = job.url.origin.host, self._order.settings
-        if lane := self._lanes.get(host):
-            return lane
-        if matches_any(settings.deny_host, host):
-            self._fail(job, Rejected(Reason.DENIED_HOST, f"{host} matches --deny-host"))
-        elif reason := self._order.parked.get(host):
-            self._fail(job, Rejected(Reason.named(reason), "the host is parked"))
-        else:
-            policy, obeys_robots = policy_for(host, settings), not settings.ignore_robots_txt
-            lane = self._lanes[host] = Lane(host, policy, self._client, obeys_robots, self._fail)
-        return lane
-
     def _fail(self, job: Job, failure: Rejected) -> None:
-        if job.robots_of:
-            self.on_robots(job.robots_of, failure)
-        else:
+        if not job.robots_of:
             self._fail_row(job, failure)
+        elif job.redirects and failure.reason.status == Status.DISALLOWED:
+            self.on_robots(job.robots_of, "")  # the objection is to another host than the rows'
+        else:
+            self.on_robots(job.robots_of, failure)
 
     def _needs_turn(self, lane: Lane) -> bool:
         is_shared = lane.jobs_seen >= self._jobs_worth_a_turn or is_capped(lane.policy)
@@ -224,8 +205,9 @@ class Scheduler:
                     self.update(lane)
                 else:
                     self._schedule(lane, now if flight else now + _SHORTEST_SLEEP)
-            elif self._unopened and (has_room := self._client.has_room()):
-                self.update(self._unopened.popleft())
+            elif self._lanes.may_open and (has_room := self._client.has_room()):
+                if opened := self._lanes.open_next():
+                    self.update(opened)
             else:
                 break
         next_time = heap[0][0] if heap and self._capacity.has_room() else math.inf

@@ -1,11 +1,14 @@
 """What goes on the wire, and where it may go."""
 
 import hashlib
+import json
 import resource
+from ipaddress import ip_address
 
 import pytest
 
 from flowdc.version import VERSION
+from flowdc.worker.lanes import MOST_AT_WORK, MOST_RESTING
 from tests.support.origin import Origin, make_certificate, photo, redirect, reply
 from tests.support.programs import free_port
 from tests.support.runs import LOCAL, Site, download, run, write_manifest
@@ -90,6 +93,13 @@ def test_a_redirect_is_checked_like_a_manifests_url(origin, tmp_path):
     assert (ledger.reason[0], denied.requests) == ("denied_host", [])
 
 
+def test_a_robots_txt_that_redirects_to_a_denied_host_counts_as_absent(origin, tmp_path):
+    with Origin() as denied:
+        origin.answers["/robots.txt"] = [redirect(f"{denied.url}/robots.txt")]
+        ledger = download(origin.photo_urls(1), tmp_path, deny_host=[denied.host])
+    assert (ledger.reason[0], denied.requests) == ("ok", [])
+
+
 def test_opt_outs_can_be_overridden(origin, tmp_path):
     origin.answers = {
         "/robots.txt": [reply(200, b"User-agent: *\nDisallow: /")],
@@ -145,6 +155,21 @@ def test_many_hosts_fit_into_few_descriptors(tmp_path):
             process = site.finish(LOCAL, preexec_fn=few_descriptors)
     assert "600 of 600 rows stored" in process.output
     assert len(origin.photo_requests()) == 600
+
+
+def test_more_hosts_than_lanes_with_redirects_to_closed_and_unopened_ones(tmp_path, monkeypatch):
+    count = MOST_AT_WORK + 2 * MOST_RESTING
+    hosts = [str(ip_address("127.1.0.1") + number) for number in range(count)]
+    urls = [f"http://{host}/photo/{number}.jpg" for number, host in enumerate(hosts)]
+    answers = {urls[1]: [redirect(urls[-2])], urls[-1]: [redirect(urls[0])]}
+    with Origin(answers) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        ledger = download(urls, tmp_path)
+    assert list(ledger.reason) == ["ok"] * count
+    records = json.loads((tmp_path / "00000_stats.json").read_text())["hosts"]
+    requests = {host: record["requests"] for host, record in records.items()}
+    assert requests == dict.fromkeys(hosts, 2) | {hosts[0]: 3, hosts[-2]: 3}
 
 
 @pytest.mark.parametrize(
