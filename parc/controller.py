@@ -139,6 +139,7 @@ class Controller:
         self.crowd = CrowdLimit(lessons.cap, left=lessons.cap * ADOPTED_HOLD)
         self.pipe = Pipe(lessons.window, began=now + self.duration, base=lessons.base)
         self.pipe.spread, self.pipe.base_samples = lessons.spread, lessons.base_samples
+        self.pipe.expect_company(now, self.duration)
         self.cut_at, limit.runs.last = now, []
         self._fit_window()
 

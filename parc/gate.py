@@ -124,6 +124,9 @@ class Gate(Generic[T]):
         self._history.skip_to(now)
         if memory is None:
             return
+        if "has_company" in memory:
+            throttle.controller.pipe.expect_company(clock, throttle.controller.duration)
+            return
         if "known" not in memory:
             throttle.controller.adopt(Lessons(*memory["lessons"]), clock)
             return

@@ -34,6 +34,7 @@ class Pipe:
     spread: float = 0.0  # their standard deviation
     base_samples: int = 0
     base_crowd: float = 0.0  # the largest at which it was seen
+    base_held_until: float = 0.0  # before then it may only fall
     # The present round.
     began: float = 0.0
     samples: int = 0
@@ -56,6 +57,10 @@ class Pipe:
             seconds and self.base_samples and math.log(seconds) > self._aim() + 1.5 * self.spread
         ):
             self.window += GROWTH
+
+    def expect_company(self, now: float, duration: float) -> None:
+        """Another gate is on trial, and a probe would take its queue for a slower host."""
+        self.base_held_until = now + max(PROBE_SECONDS, FIRST_PROBE_ROUNDS * duration)
 
     def excuse(self, seconds: float) -> float:
         """A time that our own lag may have stretched is no sign of a queue."""
@@ -158,9 +163,10 @@ class Pipe:
     def _end_probe(self, last: Round, now: float, duration: float) -> None:
         error, was_narrowest = self._error(last), self.probe_window == 1
         change = last.mean - self.base
-        is_new = abs(change) > error
-        self.base_samples = 0 if is_new else min(self.base_samples, last.samples)
-        self._absorb(last)
+        if change < 0 or now >= self.base_held_until or not self.base_samples:
+            is_new = abs(change) > error
+            self.base_samples = 0 if is_new else min(self.base_samples, last.samples)
+            self._absorb(last)
         self.probe_window, self.probed_at = 0, now
         if change < -max(error, 0.1) and not was_narrowest:  # the old base was loaded: is this one?
             self._probe(DEEP_PROBE, now, duration)

@@ -128,6 +128,11 @@ class Turns(Generic[K]):
             for task, seat in seats.items()
             if must_restore and seat.lessons and seat in kept
         ]
+        if self._width.is_widening:
+            orders += [
+                Grant(task, {"has_company": True}, seat.offered, is_update=True)
+                for task, seat in seats.items()
+            ]
         for seat in self._seats:
             seat.first = seat.last if seat.is_taken else None
             if self.width > before[0] and seat.last:

@@ -50,6 +50,10 @@ class Width:
         self._rest, self._widen_at, self._narrow_at = FIRST_REST, 0.0, 0.0
         self._eager_rest, self._eager_at = EAGER_REST, 0.0
 
+    @property
+    def is_widening(self) -> bool:
+        return self.trial is not None and self.width > self.trial.width
+
     def on_survey(self, survey: Survey, now: float) -> bool:
         """Returns whether a wider trial has failed, having disturbed the earlier holders."""
         if (trial := self.trial) and self.width < trial.width:

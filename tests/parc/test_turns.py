@@ -42,6 +42,12 @@ def test_workers_that_share_a_limit_behave_almost_like_one(host, addresses):
     assert max(run.widths) == min(addresses, 2)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_two_gates_on_trial_do_not_outbid_each_other_for_a_queue(seed):
+    run = Run(Host(slots=12, latency=0.08), 6000, partition=400, machines=6, seed=seed)
+    assert max(run.widths) == 2 and max(run.stretches) < 4
+
+
 def test_a_trial_that_fails_is_repeated_rarely():
     run = Run(Host(rate=20, burst=10), 12_000, partition=200, machines=4)
     assert sum(width > 1 for width in run.widths) < 0.05 * len(run.widths)
