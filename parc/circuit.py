@@ -122,7 +122,8 @@ class Circuit:
         if self.has_served or (is_refusal and jobs >= MANY_JOBS):
             has_hope = True
         elif not self.has_answered:
-            has_hope = self.failed_probes < DEAD_PROBES
+            # Silence is slow to try again, and holds up the end of a partition.
+            has_hope = self.failed_probes < DEAD_PROBES and signal is not Signal.SILENT
         elif is_refusal or signal in _NO_ANSWER:
             has_hope = self.failed_probes < (REFUSED_PROBES if is_refusal else UNANSWERED_PROBES)
         else:

@@ -101,10 +101,10 @@ def test_a_canary_that_has_expired_does_not_park_the_host():
     assert verdicts == dict.fromkeys(range(20), Verdict.DONE)
 
 
-def test_a_dead_host_costs_one_full_timeout_and_two_brief_ones():
+def test_a_dead_host_costs_one_full_timeout_and_a_brief_one():
     driver = Driver(range(100))
     assert driver.finish(Signal.SILENT) == dict.fromkeys(range(100), Verdict.GAVE_UP)
-    assert [flight.is_brief for flight in driver.flights] == [False, True, True]
+    assert [flight.is_brief for flight in driver.flights] == [False, True]
     assert driver.gate.parked is None
 
 
