@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from flowdc.format.outcomes import Reason, Status
 from flowdc.format.summary import Summary
+from flowdc.manager.canaries import find_canaries
 from flowdc.manager.output import Output
 from flowdc.manager.shelf import Shelf
 from flowdc.settings import Settings
@@ -58,6 +59,7 @@ class Backlog:
             if rows_left := partition.rows - sum(kept.values()):
                 part = Part(index, partition.main_host, rows_left, shelf.next_generation(index))
                 self._queues.setdefault(part.main_host, deque()).append(part)
+        self.canaries = find_canaries(shelf) if self else {}
 
     def __bool__(self) -> bool:
         return bool(self._queues)

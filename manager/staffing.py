@@ -121,6 +121,7 @@ class Staffing:
             settings=self._settings,
             certificates=self._certificates,
             parked={host: why for host, why in self._crew.hosts.parked.items() if host in hosts},
+            canaries=self._backlog.canaries,
             disk=disk and max(1, int(_DISK_MARGIN * disk) - 2 * partition.stat().st_size),
             link=None if task.progress_file else self._crew.link.address,
             turns=task.turns,

@@ -50,6 +50,10 @@ class Gate(Generic[T]):
         if self._throttle.circuit.ending:
             self._end_if_over()
 
+    def vouch(self, job: T) -> None:
+        """`job` succeeded in an earlier run, so failures from the very start may be a ban."""
+        self.canary, self._throttle.circuit.has_served = job, True
+
     def due_at(self) -> float:
         """When the next job is due, whatever the host allows."""
         backlog = self._backlog

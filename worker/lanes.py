@@ -61,13 +61,12 @@ class Lanes:
 
     def add(self, job: Job) -> Lane | None:
         """None if the job has failed at once."""
-        host, settings = job.url.origin.host, self._order.settings
+        host = job.url.origin.host
         if not (lane := self.get(host)):
             if objection := self._objection_to(host):
                 self._fail(job, objection)
                 return None
-            policy, obeys_robots = policy_for(host, settings), not settings.ignore_robots_txt
-            lane = self._open[host] = Lane(host, policy, self._client, obeys_robots, self._fail)
+            lane = self._open[host] = self._new_lane(host)
         self._resting.pop(host, None)
         lane.add(job)
         return lane
@@ -89,6 +88,14 @@ class Lanes:
             if url and (lane := self.add(Job(url=url, position=position))):
                 lane.has_own_rows = True
         return self._open.get(host)
+
+    def _new_lane(self, host: str) -> Lane:
+        settings = self._order.settings
+        policy, obeys_robots = policy_for(host, settings), not settings.ignore_robots_txt
+        lane = Lane(host, policy, self._client, obeys_robots, self._fail)
+        if canary := parse_url(self._order.canaries.get(host)):
+            lane.gate.vouch(Job(url=canary))
+        return lane
 
     def _objection_to(self, host: str) -> Rejected | None:
         if matches_any(self._order.settings.deny_host, host):

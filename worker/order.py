@@ -57,6 +57,7 @@ class Order:
     settings: Settings
     certificates: str | None  # the content of --ca-file
     parked: dict[str, str]  # hosts not to contact, with the reason
+    canaries: dict[str, str]  # hosts that banned an earlier run, with a URL that worked
     disk: int | None  # the most bytes that the task may write
     link: LinkAddress | None
     turns: list[Turn]  # without a link, the task's turns are given here, once and for all

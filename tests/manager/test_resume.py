@@ -8,7 +8,7 @@ import time
 import pytest
 
 import flowdc
-from tests.support.origin import Origin, photo, reply
+from tests.support.origin import HANG_UP, Origin, photo, reply
 from tests.support.programs import wait_until
 from tests.support.runs import (
     LOCAL,
@@ -179,3 +179,22 @@ def test_a_parked_host_is_held_back_until_a_resume(origin, tmp_path):
         origin.override = None
         site.finish(LOCAL, "--chunk-size", 50)
     assert flowdc.status(site.out).successes == 550
+
+
+@pytest.mark.parametrize("refusal", [reply(403), HANG_UP], ids=["403", "reset"])
+def test_resuming_while_a_ban_still_holds_fails_no_row(origin, tmp_path, refusal):
+    flags = ("--chunk-size", 60, "--max-wait", 1, "--max-rate", "*=50")
+    with Site(tmp_path, origin.photo_urls(180)) as site:
+        process = site.start(LOCAL, *flags)
+        wait_until(lambda: len(origin.photo_requests()) >= 20)
+        origin.override = refusal
+        assert process.wait() == 1
+        asked = len(origin.requests)
+        process = site.start(LOCAL, *flags)
+        assert process.wait() == 1
+        assert f"{origin.host} is parked" in process.output
+        assert list(flowdc.status(site.out).failures) == ["deferred"]
+        assert len(origin.requests) - asked < 25
+        origin.override = None
+        site.finish(LOCAL, *flags)
+    assert_all_photos(site.out, 180)
