@@ -29,6 +29,7 @@ UNSURE_PATIENCE, SURE_PATIENCE, MOST_PATIENCE = 1.0, 6.0, 15.0
 PATIENCE_FADE = 0.8  # with each refusal that costs none
 AFTER_PAUSE = 0.96  # of the estimate
 AFTER_BAN, AFTER_LATE_BAN = 0.8, 0.75  # of the rate before it: at most, and after a long good run
+GOOD_RUN = 3.0  # seconds, in which the start's climb has mostly ended
 QUOTA_RUN = 8  # requests; a lockout after fewer is nothing but a slow refill
 LONG_LOCKOUT = 3.0  # seconds; the first such may be an outage, and no quota
 
@@ -118,7 +119,9 @@ class RateLimit:
         least = min(max(LEAST_RATE, *(n / (t + pause) for n, t in runs.last)), 0.92 * hit)
         estimate = runs.refill_rate(least) if runs.is_gentle else least
         gentlest = hit * STARTUP_CUT
-        if cause is Shutout.BAN and seconds > pause:
+        # A first ban after a good run may be a mere outage, however long it lasts.
+        good_run = pause if self.comeback else min(pause, GOOD_RUN)
+        if cause is Shutout.BAN and seconds > good_run:
             gentlest = hit * AFTER_LATE_BAN
         elif cause is Shutout.LOCKOUT and (self.comeback or pause < LONG_LOCKOUT):
             gentlest = 0.0

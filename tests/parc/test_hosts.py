@@ -124,6 +124,11 @@ def test_a_passing_ban_costs_no_row_and_few_requests(signal, partition):
     assert run.last_success < 1.6 * host.ideal_seconds(2000)
 
 
+def test_a_long_outage_early_in_a_run_is_not_taken_for_a_quota():
+    run = Run(Host(slots=8, latency=0.08, outage=(5, 25)), 3000)
+    assert run.pace > 0.7
+
+
 def test_we_come_back_from_a_ban_at_a_lower_rate():
     run = Run(Host(slots=8, latency=0.08, outage=(10, 14)), 2000)
     back = [time for time in run.sent if time > 14]
