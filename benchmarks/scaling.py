@@ -8,9 +8,9 @@ the limit, or that it applies to each address.
 The rows grow with the workers, so that every run would take `--seconds` at the limit, in two
 partitions for each worker. Times come from nginx's log. "Whole run" is from the first request to
 the last success, so it includes a few seconds in which the workers join and are given turns. That
-weighs heavily on the quick default run; `--seconds 60` is nearer to a real one. "Steady" is the
-middle half of the successes. Efficiency is the rate for each worker, over that in the table's first
-row. All workers share this machine's cores, which slows their tasks' start.
+weighs more on a shorter run. "Steady" is the middle half of the successes. Efficiency is the rate
+for each worker, over that in the table's first row.
+All workers share this machine's cores, which slows their tasks' start.
 """
 
 import argparse
@@ -68,7 +68,7 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 4, 8])
     parser.add_argument("--rate", type=int, default=50, help="the limit for each address")
-    parser.add_argument("--seconds", type=float, default=15, help="each run's ideal length")
+    parser.add_argument("--seconds", type=float, default=60, help="each run's ideal length")
     args = parser.parse_args(argv)
 
     results = []
