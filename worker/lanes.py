@@ -31,6 +31,7 @@ class Lanes:
         self._order, self._urls, self._client, self._fail = order, urls, client, fail
         self._unopened: dict[str, list[int]] = {}  # the next to open is the last
         self._open: dict[str, Lane] = {}
+        self._at_work: set[str] = set()
         self._resting: OrderedDict[str, Lane] = OrderedDict()
         self._closed: dict[str, dict[str, Any]] = {}
 
@@ -39,7 +40,7 @@ class Lanes:
 
     @property
     def may_open(self) -> bool:
-        return bool(self._unopened) and len(self._open) - len(self._resting) < MOST_AT_WORK
+        return bool(self._unopened) and len(self._at_work) < MOST_AT_WORK
 
     def expect(self, jobs: Iterable[Job]) -> int:
         """Returns how many there are. The largest hosts take longest, so they will open first."""
@@ -68,12 +69,16 @@ class Lanes:
                 return None
             lane = self._open[host] = self._new_lane(host)
         self._resting.pop(host, None)
+        self._at_work.add(host)
         lane.add(job)
         return lane
 
     def rest(self, lane: Lane) -> None:
-        """`lane` has no jobs, connections or turn left. It may have been closed already."""
-        if self._open.get(lane.host) is lane:
+        """`lane` has no jobs left. It may have been closed already."""
+        if self._open.get(lane.host) is not lane:
+            return
+        self._at_work.discard(lane.host)
+        if lane.is_spent:
             self._resting[lane.host] = lane
         if len(self._resting) > MOST_RESTING:
             host, _ = self._resting.popitem(last=False)

@@ -105,8 +105,7 @@ class Scheduler:
             lane.close_idle_pools()
             if lane.right is Right.HOLDING and self._order.link:
                 self._release(lane)
-            if lane.is_spent:
-                self._lanes.rest(lane)
+            self._lanes.rest(lane)
         if idle and self._lanes.may_open:
             self._wake.set()
 

@@ -172,6 +172,16 @@ def test_more_hosts_than_lanes_with_redirects_to_closed_and_unopened_ones(tmp_pa
     assert requests == dict.fromkeys(hosts, 2) | {hosts[0]: 3, hosts[-2]: 3}
 
 
+def test_parked_hosts_do_not_keep_other_lanes_from_opening(tmp_path, monkeypatch):
+    hosts = [ip_address("127.1.0.1") + number for number in range(MOST_AT_WORK + 100)]
+    with Origin() as proxy:
+        proxy.override = reply(429, b"", "Retry-After: 86400")
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        ledger = download([f"http://{host}/a.jpg" for host in hosts], tmp_path)
+    assert list(ledger.reason) == ["long_wait"] * len(hosts)
+
+
 @pytest.mark.parametrize(
     ("kind", "reasons"),
     [("text", ["ok", "error_page", "ok", "wrong_kind"]), ("any", ["ok", "error_page", "ok", "ok"])],
