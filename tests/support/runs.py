@@ -76,6 +76,8 @@ class Process:
 
     def __exit__(self, *error):
         self.signal_all(signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):  # children that outlived it
+            os.killpg(self.popen.pid, signal.SIGKILL)
         self.popen.wait()
         print(self.output)  # pytest shows it if the test fails
 
