@@ -58,6 +58,10 @@ class StateFolder:
         """The shard numbers that were given out for uploads."""
         return self.path / "numbers"
 
+    def issued_numbers(self) -> set[int]:
+        words = self.numbers.read_text().split() if self.numbers.exists() else []
+        return {int(word) for word in words if word.isdigit()}
+
     @property
     def live(self) -> Path:
         return self.path / "live.json"

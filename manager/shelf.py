@@ -55,9 +55,8 @@ class Shelf:
                 self._move_in(folder, decode_summary(folder.final_summary.read_bytes()))
         for stem in stray_stems(output.folder):
             set_aside(output.folder, stem)
-        issued = self._numbers_log.read_text().split() if self._numbers_log.exists() else []
         present = filter(None, map(stem_of, os.listdir(output.folder)))
-        self._taken = {int(stem) for stem in (*issued, *present) if stem.isdigit()}
+        self._taken = output.state.issued_numbers() | set(map(int, present))
         self._spare_numbers = itertools.count(len(output.plan.partitions))
 
     def summaries(self) -> list[Summary]:

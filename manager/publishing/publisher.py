@@ -76,19 +76,15 @@ class Publisher:
                     f"Removed from {destination.url} what unfinished attempts left: "
                     f"{some_of(strays)}."
                 )
-            for name, upload_id in destination.unfinished_uploads():
-                if stem_of(name):
-                    destination.abort_upload(name, upload_id)
+            destination.abort_unfinished_shards()
         except StorageError as error:
             notices.append(f"Could not look for leftovers of unfinished attempts. {error}")
         return notices
 
     def _possible_strays(self) -> list[str]:
         """A user's command can neither list nor delete, but we know which names were given out."""
-        log = self._state.numbers
         partitions = len(read_info(FolderStore(self._folder)).partition_rows)
-        numbers = map(int, log.read_text().split() if log.exists() else ())
-        issued = {shard_stem(number, partitions) for number in numbers}
+        issued = {shard_stem(number, partitions) for number in self._state.issued_numbers()}
         if not (unused := issued - done_stems(os.listdir(self._folder))):
             return []
         tars = ", ".join(map(tar_name, sorted(unused)))

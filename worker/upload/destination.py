@@ -69,12 +69,8 @@ class RemoteFolder(Destination):
     def create(self) -> None:
         """Make the folder, where the storage needs that."""
 
-    def unfinished_uploads(self) -> list[tuple[str, str]]:
-        """The file name and the id of each upload that takes up space without being listed."""
-        return []
-
-    def abort_upload(self, name: str, upload_id: str) -> None:
-        raise NotImplementedError
+    def abort_unfinished_shards(self) -> None:
+        """Drop uploads that take up space without being listed, where the storage keeps such."""
 
     def holds(self, name: str, size: int) -> bool:
         return is_listed(self._retried(lambda: self.listing(name)), name, size)

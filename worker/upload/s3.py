@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flowdc.errors import StorageError
+from flowdc.format.names import stem_of
 from flowdc.s3 import s3_client, s3_errors, split_s3
 from flowdc.store import S3Store
 from flowdc.worker.upload.destination import (
@@ -56,22 +57,18 @@ class S3Folder(RemoteFolder):
         with self._errors(name):
             s3_client().delete_object(Bucket=self.bucket, Key=self.prefix + name)
 
-    def unfinished_uploads(self) -> list[tuple[str, str]]:
+    def abort_unfinished_shards(self) -> None:
         with self._errors(""):
             # MinIO takes a prefix here for a whole key, so the filter is ours.
             pages = s3_client().get_paginator("list_multipart_uploads").paginate(Bucket=self.bucket)
-            return [
-                (upload["Key"].removeprefix(self.prefix), upload["UploadId"])
-                for page in pages
-                for upload in page.get("Uploads", ())
-                if upload["Key"].startswith(self.prefix)
-            ]
-
-    def abort_upload(self, name: str, upload_id: str) -> None:
-        with self._errors(name):
-            s3_client().abort_multipart_upload(
-                Bucket=self.bucket, Key=self.prefix + name, UploadId=upload_id
-            )
+            uploads = [upload for page in pages for upload in page.get("Uploads", ())]
+        for upload in uploads:
+            key = upload["Key"]
+            if key.startswith(self.prefix) and stem_of(name := key.removeprefix(self.prefix)):
+                with self._errors(name):
+                    s3_client().abort_multipart_upload(
+                        Bucket=self.bucket, Key=key, UploadId=upload["UploadId"]
+                    )
 
     @contextlib.contextmanager
     def _errors(self, name: str) -> Iterator[None]:
