@@ -58,7 +58,7 @@ class Batch:
         self._ended: asyncio.Future[None] = self._loop.create_future()
 
     async def run(self) -> None:
-        self.scheduler.start(self._jobs())
+        self.scheduler.start(self._rows_to_fetch())
         scheduling = self._loop.create_task(self._guarded(self.scheduler.run()))
         try:
             if self._rows_left:
@@ -85,7 +85,8 @@ class Batch:
         if not self._ended.done():
             self._ended.set_exception(error) if error else self._ended.set_result(None)
 
-    def _jobs(self) -> Iterator[Job]:
+    def _rows_to_fetch(self) -> Iterator[tuple[str, int]]:
+        """The host and position of each. The other rows get their outcome here."""
         urls, duplicates = self._partition.urls, self._partition.duplicates
         for position in self._positions:
             if (url := parse_url(urls[position])) is None:
@@ -93,7 +94,7 @@ class Batch:
             elif duplicates and duplicates[position]:
                 self._record(position, Reason.DUPLICATE, "an earlier row has this URL", History())
             else:
-                yield Job(url=url, position=position)
+                yield url.origin.host, position
 
     def _launch(self, lane: Lane, flight: Flight[Job]) -> None:
         timeout = self._settings.timeout

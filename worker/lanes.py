@@ -42,11 +42,11 @@ class Lanes:
     def may_open(self) -> bool:
         return bool(self._unopened) and len(self._at_work) < MOST_AT_WORK
 
-    def expect(self, jobs: Iterable[Job]) -> int:
+    def expect(self, rows: Iterable[tuple[str, int]]) -> int:
         """Returns how many there are. The largest hosts take longest, so they will open first."""
         positions: defaultdict[str, list[int]] = defaultdict(list)
-        for job in jobs:
-            positions[job.url.origin.host].append(job.position)
+        for host, position in rows:
+            positions[host].append(position)
         largest_first = sorted(positions.items(), key=lambda item: -len(item[1]))
         self._unopened = dict(reversed(largest_first))
         return sum(map(len, positions.values()))

@@ -50,9 +50,9 @@ class Scheduler:
         self._stopped = False
         self._jobs_worth_a_turn = _JOBS_WORTH_A_TURN
 
-    def start(self, jobs: Iterable[Job]) -> None:
-        rows = self._lanes.expect(jobs)
-        self._jobs_worth_a_turn = min(_JOBS_WORTH_A_TURN, rows // 2 + 1)
+    def start(self, rows: Iterable[tuple[str, int]]) -> None:
+        count = self._lanes.expect(rows)
+        self._jobs_worth_a_turn = min(_JOBS_WORTH_A_TURN, count // 2 + 1)
         for turn in self._order.turns:
             self.on_turn(turn)
 
