@@ -72,15 +72,23 @@ class Feed:
 
     def _laps(self, start: Cursor) -> Iterator[tuple[Cursor, Array]]:
         empty_laps = 0
-        while empty_laps < self._lane.count:
+        # One lap for each share, and one more because a resumed lap is not whole.
+        while empty_laps <= self._lane.count:
             empty_laps += 1
-            for buffer in self._lap(start):
-                empty_laps = 0
-                yield buffer
+            for cursor, buffer in self._lap(start):
+                if empty_laps and self._has_tokens(buffer):
+                    empty_laps = 0
+                yield cursor, buffer
             start = Cursor(lap=start.lap + 1)
         raise InputError(
-            f"{self._ingredient.label} has no records to repeat. Check its filters and columns."
+            f"{self._ingredient.label} has no tokens to repeat. Check its filters and columns, "
+            "and that the tokenizer knows its characters."
         )
+
+    def _has_tokens(self, buffer: Array) -> bool:
+        """Tokenizes one record at a time, as the first nearly always settles it."""
+        source = self._ingredient.source
+        return any(len(source.records(buffer[at : at + 1]).tokens) for at in range(len(buffer)))
 
     def _lap(self, start: Cursor) -> Iterator[tuple[Cursor, Array]]:
         """Each buffer in its final order, with the cursor that fills it again."""

@@ -3,7 +3,18 @@ import itertools
 import pytest
 
 from flowdc.errors import InputError
-from tests.support.tokens import LOSSLESS, json_source, make_loader, numbered, read_texts, texts_of
+from tests.support.tokens import (
+    LOSSLESS,
+    ids_of,
+    json_source,
+    make_loader,
+    make_tokenizer,
+    numbered,
+    read_texts,
+    texts_of,
+)
+
+DROPS_X = make_tokenizer(normalizer={"type": "Replace", "pattern": {"String": "x"}, "content": ""})
 
 
 def of(prefix, texts):
@@ -69,10 +80,26 @@ def test_repeat_gives_a_tiny_source_to_every_rank(tmp_path):
     assert texts_of(itertools.islice(loader, 10)).count("a0") > 5
 
 
-def test_an_empty_source_cannot_be_repeated(tmp_path):
-    loader = make_loader(json_source(tmp_path, [" "]), mixing={"exhausted_policy": "repeat"})
-    with pytest.raises(InputError, match="no records to repeat"):
+@pytest.mark.parametrize("texts", [[" "], ["x", "xx"]])
+def test_a_source_without_tokens_cannot_be_repeated(tmp_path, texts):
+    source = json_source(tmp_path, texts)
+    loader = make_loader(source, tokenizer=DROPS_X, mixing={"exhausted_policy": "repeat"})
+    with pytest.raises(InputError, match="no tokens to repeat"):
         loader.next_batch()
+
+
+def test_a_source_whose_tokens_are_in_another_share_is_repeated(tmp_path):
+    loader = make_loader(
+        json_source(tmp_path, ["x"], ["x"], ["x", "a"]),
+        tokenizer=DROPS_X,
+        mixing={"exhausted_policy": "repeat"},
+        pretokenize_batch_size=10,
+        node_split=True,
+        node_rank=0,
+        node_world_size=3,
+    )
+    inputs, _ = loader.next_batch()
+    assert inputs.unique().tolist() == ids_of("a")
 
 
 def test_weight_zero_leaves_a_source_out(tmp_path):
