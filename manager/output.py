@@ -12,7 +12,7 @@ from typing import Any
 import filelock
 
 from flowdc.errors import DatasetError, InputError
-from flowdc.files import is_disk_full, write_atomically
+from flowdc.files import is_disk_full, sync, write_atomically
 from flowdc.format.info import DatasetInfo, ManifestInfo, read_info
 from flowdc.format.names import INFO_FILE, STATE_FOLDER, stem_of
 from flowdc.manager.manifests import Manifest, open_manifest
@@ -61,6 +61,11 @@ class StateFolder:
     def issued_numbers(self) -> set[int]:
         words = self.numbers.read_text().split() if self.numbers.exists() else []
         return {int(word) for word in words if word.isdigit()}
+
+    def record_issued(self, number: int) -> None:
+        with self.numbers.open("a") as log:
+            log.write(f"\n{number}\n")  # apart from whatever a cut-off write left
+        sync(self.numbers)
 
     @property
     def live(self) -> Path:

@@ -46,7 +46,6 @@ class Shelf:
 
     def __init__(self, output: Output, with_images: bool) -> None:
         self._output, self._with_images = output, with_images
-        self._numbers_log = output.state.numbers
         self._numbering = threading.Lock()
         self.dataset = Dataset(output.folder)
         self.shards = by_partition(self.dataset.summaries())
@@ -72,9 +71,7 @@ class Shelf:
             number = next(number for number in candidates if number not in self._taken)
             self._taken.add(number)
             if for_upload:
-                with self._numbers_log.open("a") as log:
-                    log.write(f"\n{number}\n")
-                sync(self._numbers_log)
+                self._output.state.record_issued(number)
         return shard_stem(number, len(self._output.plan.partitions))
 
     def salvage_all(self) -> None:
