@@ -65,6 +65,20 @@ class Reason(StrEnum):
         False,
         "The items are private. If you have access, pass it with --header.",
     )
+    EXPIRED = (
+        "expired",
+        Status.HTTP_ERROR,
+        True,
+        "The token or the URLs' signatures have expired.",
+        "Renew --header and add --retry-failed, or --update with newly signed URLs.",
+    )
+    NOT_READY = (
+        "not_ready",
+        Status.HTTP_ERROR,
+        True,
+        "The hosts are still preparing these items.",
+        _RETRY,
+    )
     CLIENT_ERROR = (
         "client_error",
         Status.HTTP_ERROR,
@@ -147,6 +161,13 @@ class Reason(StrEnum):
         Status.BAD_CONTENT,
         False,
         "The hosts sent a web page instead. The links may need a login, or be landing pages.",
+    )
+    PLACEHOLDER = (
+        "placeholder",
+        Status.BAD_CONTENT,
+        False,
+        "The items are gone: the hosts send the same stand-in for a URL that cannot exist.",
+        "--keep-placeholders stores it.",
     )
     WRONG_KIND = (
         "wrong_kind",

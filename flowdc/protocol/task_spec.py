@@ -50,6 +50,10 @@ class TaskSpec:
     channel: ControlAddress | None  # None if the task is to report through PROGRESS_FILE
     leases: list[Lease]  # for a task without a channel, which holds them until it ends
     known_hosts: dict[str, KnownHost] = field(default_factory=dict)  # from earlier runs
+    is_audit: bool = False  # its rows are being asked again, so it stays well under each limit
+    # The sha256 of bytes that a host has given for several URLs, each with a URL for which that
+    # host gave other bytes, if there is one. The task doubts these bytes when it first sees them.
+    repeated: dict[str, str | None] = field(default_factory=dict)
     blocklist: Path | None = None  # the digests of items that were taken down
     share: float = 1.0  # of --max-bandwidth, for a task without a channel
     log_level: int = logging.WARNING  # of the manager's `flowdc` logger

@@ -30,6 +30,9 @@ class HttpOptions(LimitOptions):
     max_bytes: int = option(
         16 * 10**9, "the largest item, after decompression", "SIZE", unit="bytes", least=1
     )
+    keep_placeholders: bool = option(
+        False, 'store the stand-in, such as "no longer available", that a host sends for lost items'
+    )
     header: list[str] = option(
         [],
         "a header for the matching hosts only; ${VARIABLE} comes from the environment",
