@@ -11,6 +11,7 @@ from flowdc.format.records import Count, decode_record, encode_indented
 from flowdc.storage import Store
 
 FORMAT_VERSION = 2  # the newest that we read. A dataset has version 1 until its first revision
+SPLIT_RULES = 2  # those of new datasets
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,12 @@ class DatasetInfo:
     first_fingerprint: str | None = None  # of the first manifest; loaders' checkpoints hash it
     earlier_columns: list[Columns] = field(default_factory=list)  # before updates, newest first
     takedowns: int = 0  # the lines of removed.jsonl
+    has_pinned_classes: bool = False  # by --classes, so that no label may add one
+    # A dataset keeps these for life, so that no sample moves. Under 1, named splits lie in the
+    # order of the alphabet, and the URLs of one manifest row are no group.
+    split_rules: int = 1
+    split_seeds: list[int] = field(default_factory=list)  # of the splits that it is one part of
+    source_fingerprint: str | None = None  # an export's: the `key_origin` of its source
 
     def __post_init__(self) -> None:
         if not self.manifests or not isinstance(self.settings.get("upload"), str | None):
@@ -90,6 +97,12 @@ class DatasetInfo:
     def is_export(self) -> bool:
         """An export has no manifest, so one digest stands for both it and the plan."""
         return self.plan_digest == (self.first_fingerprint or self.manifests[0].fingerprint)
+
+    @property
+    def key_origin(self) -> str | None:
+        """Equal where a key names the same sample. Exports of earlier releases do not tell."""
+        first = self.first_fingerprint or self.manifests[0].fingerprint
+        return self.source_fingerprint if self.is_export else first
 
     def role_among(self, role: str, names: Collection[str]) -> str | None:
         """Which of the columns of a ledger, which may be from before an update, has this role."""

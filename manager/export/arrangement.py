@@ -7,19 +7,18 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from flowdc.errors import InputError
 from flowdc.format.ledger import SIDECAR_SUFFIXES
+from flowdc.format.splits import LEFT_OUT, Lottery, assign_splits, split_order
 from flowdc.format.summary import PLACEHOLDER_URLS
 from flowdc.manager.export.request import Request
 from flowdc.manager.export.source import Source
-from flowdc.manager.export.splits import assign_splits
 from flowdc.manager.scratch_database import ScratchDatabase, scratch_database
 from flowdc.worker.shard.tar import BLOCK, END_OF_ARCHIVE
 
-LEFT_OUT = -1
+TWINS = "a twin in another split"  # why a sample is left out
 
 
 @dataclass(frozen=True)
@@ -29,20 +28,22 @@ class Arrangement:
     shard_rows: dict[str, list[int]]  # the size of each shard, by split
     shard_of: NDArray[np.int32]  # or LEFT_OUT
     place_of: NDArray[np.int64]  # sorts a shard's samples
-    left_out: dict[str, int]  # by the flag that did it
-    tied_groups: int  # those that identical bytes tie to others
+    left_out: dict[str, int]  # by the flag that did it, or TWINS
+    tied_groups: int = 0
 
 
 def arrange(source: Source, request: Request, scratch: Path) -> Arrangement:
+    lottery = Lottery(request.seed, request.group_by, source.info.split_seeds)
     with scratch_database(scratch) as database:
-        for number, facts in enumerate(_facts(source, request)):
+        for number, facts in enumerate(_facts(source, request, lottery)):
             verb = "INSERT INTO samples" if number else "CREATE TABLE samples AS"
             database.run(f"{verb} FROM given", given=facts)
         left_out = _filter(database, request)
         if sum(left_out.values()) == source.samples:
             causes = " and ".join(left_out)
             raise InputError(f"None of the {source.samples:,} samples is left after {causes}.")
-        tied_groups = assign_splits(database, request)
+        if twins := _assign(database, source, request, lottery, scratch):
+            left_out[TWINS] = twins
         shard_of = np.memmap(scratch / "shards", np.int32, "w+", shape=source.samples)
         place_of = np.memmap(scratch / "places", np.int64, "w+", shape=source.samples)
         shard_of[:] = LEFT_OUT
@@ -61,31 +62,44 @@ def arrange(source: Source, request: Request, scratch: Path) -> Arrangement:
                 for shard, count in zip(*np.unique(shards, return_counts=True), strict=True):
                     sizes[shard] += int(count)
                 placed, last_slot = placed + len(slots), slots[-1]
-    return Arrangement(shard_rows, shard_of, place_of, left_out, tied_groups)
+    return Arrangement(shard_rows, shard_of, place_of, left_out)
 
 
-def _facts(source: Source, request: Request) -> Iterator[pa.Table]:
+def _facts(source: Source, request: Request, lottery: Lottery) -> Iterator[pa.Table]:
     """The little that decides a sample's place."""
     sizes = ["size", *(f"{suffix}_size" for suffix in SIDECAR_SUFFIXES)]
-    original = "original_sha256" if "original_sha256" in source.columns else "sha256"
-    needed = ["row", "url", "sha256", original, *sizes, request.group_by or "row"]
+    needed = ["url", *sizes, *lottery.columns]
     condition, first = source.condition(request.where), 0
     for _, ledger in source.ledgers(needed + (condition.columns if condition else [])):
         count = len(ledger)
         members = (np.asarray(ledger[name].fill_null(-BLOCK)) for name in sizes)
         facts = {
             "number": np.arange(first, first := first + count),
-            "key": ledger["row"],
-            "digest": ledger["sha256"],
-            "original": pc.coalesce(ledger[original], ledger["sha256"]),
             "bytes": sum(BLOCK + size + -size % BLOCK for size in members),
             "is_wanted": condition.matching(ledger) if condition else np.ones(count, bool),
             "url": ledger["url"] if request.drop_placeholders else pa.nulls(count, pa.string()),
-            "grouping": ledger[request.group_by]
-            if request.group_by
-            else pa.nulls(count, pa.string()),
         }
-        yield pa.table(facts)
+        decisive = lottery.facts(ledger)
+        yield pa.table(facts | dict(zip(decisive.column_names, decisive.columns, strict=True)))
+
+
+def _assign(
+    database: ScratchDatabase, source: Source, request: Request, lottery: Lottery, scratch: Path
+) -> int:
+    """Make `assigned`: the wanted samples with their `split`. Returns how many twins get none."""
+    wanted = "FROM samples WHERE is_wanted"
+    if len(request.shares) == 1:
+        database.run(f"CREATE VIEW assigned AS SELECT *, 0 AS split {wanted}")
+        return 0
+    # The database keeps the order of insertion, so both queries give the samples in one order.
+    draws = (lottery.draw(pa.table(facts)) for facts in database.batches(wanted))
+    order = split_order(request.shares, source.info)
+    splits = assign_splits(draws, list(request.shares.values()), order, scratch)
+    done = 0
+    for batch in database.batches(f"SELECT number, key, bytes {wanted}"):
+        own = splits[done : (done := done + len(batch))]
+        database.append("assigned", batch.append_column("split", pa.array(own)))
+    return int(np.count_nonzero(splits == LEFT_OUT))
 
 
 def _filter(database: ScratchDatabase, request: Request) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from flowdc.format.info import DatasetInfo, ManifestInfo
+from flowdc.format.info import SPLIT_RULES, DatasetInfo, ManifestInfo
 from flowdc.manager.dataset.change import Change
 from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.manifests import Manifest
@@ -40,6 +40,7 @@ def plan_first_download(writer: Writer, manifest: Manifest) -> Change:
         plan_digest=plan.digest,
         partition_rows=[] if choices else [partition.rows for partition in plan.partitions],
         classes=plan.classes,
+        split_rules=SPLIT_RULES,
     )
     draft.plan = plan
     if choices:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from PIL import Image
 
 from flowdc.format import ledger, names
-from flowdc.format.info import Columns, DatasetInfo, ManifestInfo
+from flowdc.format.info import SPLIT_RULES, Columns, DatasetInfo, ManifestInfo
 from flowdc.format.outcomes import Reason
 from flowdc.format.summary import encode_summary, numbered
 from flowdc.protocol.work_folder import Provenance, WorkFolder
@@ -67,6 +67,7 @@ def make_dataset(
         plan_digest="",
         partition_rows=[min(chunk_size, count - start) for start in starts],
         classes=[str(label) for label in classes],
+        split_rules=SPLIT_RULES,
     )
     (folder / names.INFO_FILE).write_bytes(info.to_json())
     for number, start in enumerate(starts):

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowdc.errors import InputError
-from flowdc.manager.export.arrangement import LEFT_OUT, arrange
+from flowdc.manager.export.arrangement import LEFT_OUT, TWINS, arrange
 from flowdc.manager.export.request import Request, make_export_settings
 from flowdc.manager.export.source import Source
 from tests.support.datasets import make_dataset
@@ -73,12 +73,14 @@ def test_neither_identical_bytes_nor_a_group_straddles_splits(seed):
     chance = random.Random(seed)
     items = [b"%d" % chance.randrange(1500) for _ in range(300)]
     groups = [chance.choice([None, chance.randrange(200)]) for _ in items]
-    found = places(items, {"g": groups}, split={"a": 0.5, "b": 0.3, "c": 0.2}, group_by="g")[0]
+    shares = {"a": 0.5, "b": 0.3, "c": 0.2}
+    found, arrangement = places(items, {"g": groups}, split=shares, group_by="g")
     splits = defaultdict(set)
     for row, (split, _) in found.items():
         splits[items[row]].add(split)
         splits[groups[row]].add(split)
-    assert len(found) == 300 and splits.pop(None) == {"a", "b", "c"}
+    assert len(found) + arrangement.left_out[TWINS] == 300 and splits.pop(None) == {"a", "b", "c"}
+    assert all(items.index(item) in found for item in items)
     assert all(len(names) == 1 for names in splits.values())
 
 
@@ -86,18 +88,21 @@ def test_a_new_group_that_repeats_old_bytes_moves_no_old_row():
     items, groups = distinct(40), list(range(40))
     options = {"split": "a=0.5,b=0.5", "group_by": "g"}
     before = places(items, {"g": groups}, **options)[0]
-    after = places(items * 2, {"g": [*groups, *range(40, 80)]}, **options)[0]
-    assert all(after[row][0] == after[row + 40][0] == before[row][0] for row in groups)
+    after = places(items + items[::-1], {"g": [*groups, *range(40, 80)]}, **options)[0]
+    assert all(after[row][0] == before[row][0] for row in groups)
+    assert 45 < len(after) < 75 and all(
+        after[79 - row][0] == after[row][0] for row in after if row > 39
+    )
 
 
-def test_dropping_a_placeholder_unties_its_groups():
+def test_a_placeholder_in_every_group_moves_none():
     items, options = [b"gone"] * 20 + distinct(20), {"split": "a=0.5,b=0.5", "group_by": "g"}
-    tied, untied = (
-        places(items, {"g": list(range(20)) * 2}, drop_placeholders=drops, **options)[1]
+    kept, dropped = (
+        places(items, {"g": list(range(20)) * 2}, drop_placeholders=drops, **options)[0]
         for drops in (False, True)
     )
-    assert (tied.tied_groups, untied.tied_groups) == (20, 0)
-    assert not all(tied.shard_rows.values()) and all(untied.shard_rows.values())
+    assert all(kept[row][0] == split for row, (split, _) in dropped.items())
+    assert {split for split, _ in dropped.values()} == {"a", "b"}
 
 
 def test_filters_say_what_they_left_out():
