@@ -5,8 +5,10 @@ therefore in doubt until a later connection, to any host, brings an answer. If n
 ask witnesses: hosts that answered before. If they fail too, the network is down.
 """
 
+import errno
 import logging
 import math
+import os
 from collections.abc import Callable
 from itertools import islice
 from typing import TypeVar
@@ -26,6 +28,8 @@ _NETWORK_REASONS = frozenset(
         Reason.PROXY_FAILED,
     }
 )
+# This machine's own answer, both without a route out and to an IPv6 host where it has only IPv4.
+_NO_ROUTE = os.strerror(errno.ENETUNREACH)
 
 GRACE = 0.2  # seconds in which ordinary requests may settle a doubt, and save a probe
 PROBE_INTERVAL = 1.0  # seconds, while the network is down
@@ -58,6 +62,7 @@ class NetworkMonitor:
         self._cause = ""
         self._quiet_since = self._doubted_at = self._next_probe = self._fresh_until = -math.inf
         self._grew_at = -math.inf  # when a host last joined the unreachable ones
+        self._lacks_route = False  # to some host, since the last answer
         self._is_told = False  # whether the manager has said what it knows
         self._witnesses: dict[Origin, float] = {}  # with their latency, the latest last
         self._answered: dict[Origin, None] = {}  # the witnesses that we heard ourselves
@@ -101,11 +106,12 @@ class NetworkMonitor:
         if not self.is_in_doubt:
             self._doubted_at = self._quiet_since = now
         self.failed_at, self._cause = now, failure.message
+        self._lacks_route |= _NO_ROUTE in failure.message
         is_new = origin not in self._unreachable
         _push(self._unreachable, origin, now, UNLIKELY_DEAD)
         if self._can_ask(now) or self.is_down:
             return
-        if self._answered.keys() == self._unreachable.keys():
+        if self._answered.keys() == self._unreachable.keys() and not self._lacks_route:
             self.cleared_until = now  # the only host cannot tell us whether it is down or we are
         elif is_new:
             self._grew_at = now
@@ -178,7 +184,10 @@ class NetworkMonitor:
                 hosts[origin] = hosts.pop(origin)
             return chosen
         if (self._answers or self._is_told) and now >= self._grew_at + SETTLE:
-            self.cleared_until, self._failed_probes = self.failed_at, 0
+            if self._lacks_route:  # only an answer from some host shows that there is a way out
+                self._go_down()
+            else:
+                self.cleared_until, self._failed_probes = self.failed_at, 0
         return []
 
     def _can_ask(self, now: float) -> bool:
@@ -188,6 +197,7 @@ class NetworkMonitor:
     def _clear(self, until: float) -> None:
         self.cleared_until, self._failed_probes, self._next_probe = until, 0, -math.inf
         self._unreachable.clear()
+        self._lacks_route = False
 
     def _go_down(self) -> None:
         if not self.is_down:
