@@ -14,6 +14,10 @@ _MAX_TIMEOUTS_BEHIND = 2  # how far a body may fall behind that pace, in units o
 _TIMEOUTS_WITHOUT_LENGTH = 8
 
 
+class NoConnection(Exception):
+    """Our machine or our router had no room for one, which is no fault of a row or a host."""
+
+
 class Deadline:
     """One request's clock. Time in our own queues and in name lookups does not count.
 
@@ -24,7 +28,9 @@ class Deadline:
         "_answered_at",
         "_credit_ends",
         "_expires_at",
+        "_gives_way",
         "_has_length",
+        "_received_at",
         "_size",
         "expired",
         "has_headers",
@@ -36,7 +42,8 @@ class Deadline:
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
         self.sent_at = self._answered_at = time.monotonic()
-        self.has_headers = self.expired = self._has_length = False
+        self.has_headers = self.expired = self._has_length = self._gives_way = False
+        self._received_at = -math.inf
         self.task: asyncio.Task[None] | None = None
         self._expires_at = self._credit_ends = math.inf
         self._size = 0
@@ -48,6 +55,8 @@ class Deadline:
         self._expires_at = math.inf
         expired, self.expired = self.expired, False
         if kind is asyncio.CancelledError and expired and self.task and not self.task.uncancel():
+            if self._gives_way:
+                raise NoConnection from None
             if not self.has_headers:
                 raise Rejected(Reason.NO_ANSWER, "no answer in time") from None
             message = f"the body dripped, or stalled for {self.timeout:g} s"
@@ -68,7 +77,7 @@ class Deadline:
 
     def received(self, size: int) -> None:
         """Bytes buy time, so a large, steady body finishes and a dripping one does not."""
-        now = time.monotonic()
+        now = self._received_at = time.monotonic()
         earned = self._credit_ends + size / _MIN_BYTES_PER_SECOND
         self._credit_ends = min(earned, now + _MAX_TIMEOUTS_BEHIND * self.timeout)
         self._expires_at = min(self._credit_ends, now + self.timeout)
@@ -78,6 +87,13 @@ class Deadline:
             if seconds > _TIMEOUTS_WITHOUT_LENGTH * self.timeout * math.sqrt(1 + self._size / 1e6):
                 message = f"the body has no length, and had not ended after {seconds:.0f} s"
                 raise Rejected(Reason.ENDLESS_BODY, message)
+
+    def is_receiving(self, since: float) -> bool:
+        return self._received_at > since
+
+    def give_way(self) -> None:
+        """End the request at the next check, with NoConnection."""
+        self._gives_way, self._expires_at = True, -math.inf
 
     def stop(self) -> None:
         self._expires_at = math.inf

@@ -17,7 +17,7 @@ from flowdc.urls import Origin
 from flowdc.worker.http import failures
 from flowdc.worker.http.addresses import permitted
 from flowdc.worker.http.connection import Connection
-from flowdc.worker.http.deadlines import Deadline
+from flowdc.worker.http.deadlines import Deadline, NoConnection
 from flowdc.worker.http.dns import Resolver
 from flowdc.worker.http.tls import make_context
 from flowdc.worker.http.tls_layer import TlsLayer
@@ -28,8 +28,8 @@ _NO_ROUTE = (errno.ENETUNREACH, errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
 log = logging.getLogger(__name__)
 
 
-class OutOfDescriptors(Exception):
-    """Our own shortage, which must not count against a row or a host."""
+class OutOfDescriptors(NoConnection):
+    """The system allows this process no further socket."""
 
 
 @dataclass(slots=True)

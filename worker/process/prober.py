@@ -9,8 +9,7 @@ from flowdc.settings.hosts import matches_any
 from flowdc.settings.http import HttpOptions
 from flowdc.urls import Origin, Url
 from flowdc.worker.hosts.policy import policy_for
-from flowdc.worker.http.deadlines import Deadline
-from flowdc.worker.http.dialing import OutOfDescriptors
+from flowdc.worker.http.deadlines import Deadline, NoConnection
 from flowdc.worker.http.receiving import DiskAllowance, OutOfRoom, Receiver
 from flowdc.worker.http.robots import ROBOTS_TARGET
 from flowdc.worker.process.network import is_network_failure
@@ -57,7 +56,7 @@ class Prober:
         self._client.acquire(pool := self._client.open_pool(origin))
         self._limiter.enter(deadline)
         try:
-            with contextlib.suppress(OutOfRoom, OutOfDescriptors):
+            with contextlib.suppress(OutOfRoom, NoConnection):
                 answer = await self._downloader.download(url, pool, None, deadline, receiver, True)
                 status, now = answer.http_status, time.monotonic()
                 if status and not is_network_failure(answer.failure, status, pool.is_proxied):
