@@ -43,18 +43,27 @@ class Signal(Enum):
     """What one request met."""
 
     SUCCESS = auto()  # 2xx, body read
-    ANSWERED = auto()  # a final answer that says nothing about load, such as 404
+    ANSWERED = auto()  # a final answer that no limit would give, such as an opt-out
+    PENDING = auto()  # the item is not ready yet, and the host is well
     REDIRECTED = auto()  # to the same host, where the job comes back for its next hop
     FORWARDED = auto()  # redirected to another host, whose queue takes the job over
     REFUSED = auto()  # 429, 503, or a bot challenge
     FORBIDDEN = auto()  # 401 or 403: a private URL, a limit or a ban
     PAGE = auto()  # a web page or an empty body in place of the item: any of the same three
+    MISSING = auto()  # 404 or another final error: a dead link, a limit or a broken replica
+    DAMAGED = auto()  # half a file, or one of another kind: any of the same three
+    REPEATED = auto()  # the bytes of another URL: a true twin, a placeholder or a limit
     ERROR = auto()  # another 5xx, 408, a body cut short, a malformed answer
     RESET = auto()  # the connection ended before any answer
     UNREACHABLE = auto()  # connection refused, or a failure of DNS or the TLS handshake
     NO_SUCH_HOST = auto()  # DNS says that the name does not exist
     SILENT = auto()  # timed out before the headers
     UNSENT = auto()  # our own policy stopped it before the wire: final, and teaches nothing
+
+
+# Answers that claim to be about the URL, and usually are. Other failures usually pass.
+DEAD_ENDS = (Signal.MISSING, Signal.DAMAGED, Signal.REPEATED)  # a sound host may give only these
+DENIALS = (Signal.FORBIDDEN, Signal.PAGE, *DEAD_ENDS)
 
 
 class Verdict(Enum):

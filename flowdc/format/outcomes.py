@@ -224,6 +224,8 @@ class Reason(StrEnum):
 
     BANNED = "banned", Status.DEFERRED, True, "The host refuses us for now, or is down.", _RESUME
     LONG_WAIT = "long_wait", Status.DEFERRED, True, "The host asked for a long wait.", _RESUME
+    # The row's sample outranks this line. Should that sample be lost, the row is fetched again.
+    UNCHANGED = "unchanged", Status.DEFERRED, True, "The audit got the stored item again.", _RESUME
 
     TAKEN_DOWN = "taken_down", Status.REMOVED, False, "`flowdc remove` took them out for good."
 
