@@ -16,6 +16,7 @@ ROW_FIELDS = pa.schema(
 LABEL_HINT = "flowdc:label"  # the class's name; null without one
 FOLDER_HINT = "flowdc:folder"  # the class's folder in the imagefolder layout
 DUPLICATE_HINT = "flowdc:duplicate"  # true where --dedupe drops the row
+VOID_HINT = "flowdc:void_before"  # the row's failures from before this revision no longer count
 HINTS = (LABEL_HINT, FOLDER_HINT, DUPLICATE_HINT)
 HINT_PREFIX = "flowdc:"
 

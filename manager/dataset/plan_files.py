@@ -21,7 +21,7 @@ class PlanDigests:
     """A digest of each partition file: a block of zeros in one could pass for other URLs."""
 
     files: list[str]
-    # Partitions made from ledgers. They lack the logins of URLs, so a download makes them anew.
+    # Partitions made from ledgers. They lack the secrets of URLs, so a download makes them anew.
     rebuilt: list[int] = dataclasses.field(default_factory=list)
 
     @classmethod

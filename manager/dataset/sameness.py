@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from flowdc.format.info import DatasetInfo
-from flowdc.format.logins import without_credentials
 from flowdc.format.outcomes import Rejected
+from flowdc.format.secrets import public_urls
 from flowdc.worker.shard.partition import python_values
 
 Mask = NDArray[np.bool_]
@@ -40,7 +40,7 @@ def names_another_item(old: pa.Table, new: pa.Table, info: DatasetInfo) -> Mask:
     """
     differs = differing_cells(old["url"], new["url"])
     if differs.any():
-        differs &= differing_cells(without_credentials(old["url"]), without_credentials(new["url"]))
+        differs &= differing_cells(public_urls(old["url"]), public_urls(new["url"]))
     if (name := info.columns.hash) and name in new.column_names:
         wanted, before = published_digests(new, name), info.role_among("hash", old.column_names)
         is_proven = np.zeros(len(new), np.bool_)

@@ -22,7 +22,6 @@ import pyarrow.parquet as pq
 from flowdc.files import sync, write_atomically
 from flowdc.format.dataset import Dataset, by_partition, standing_shards
 from flowdc.format.ledger import sample_lines
-from flowdc.format.logins import without_logins
 from flowdc.format.names import (
     ledger_name,
     shard_files,
@@ -187,7 +186,7 @@ class Shards:
             return 0
         ledger, planned = read_partition(folder.ledger), read_partition(path)
         stored = sample_lines(ledger)
-        planned = without_logins(planned.take(pc.index_in(stored["row"], planned["row"])))
+        planned = planned.take(pc.index_in(stored["row"], planned["row"]))
         return int(names_another_item(stored, planned, self._dataset.info).sum())
 
     def _with_history(self, rewritten: Summary) -> Summary:

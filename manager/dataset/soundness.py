@@ -18,8 +18,8 @@ import pyarrow.parquet as pq
 from flowdc.errors import DatasetError
 from flowdc.format.dataset import Dataset
 from flowdc.format.integrity import MEMBER_COLUMNS, Damage, check_tar, samples_of
-from flowdc.format.logins import without_logins
 from flowdc.format.names import shard_files, summary_name
+from flowdc.format.secrets import public_urls
 from flowdc.format.summary import Summary, decode_summary, read_summary
 from flowdc.manager.dataset.plan import partition_path
 from flowdc.manager.dataset.state import StateFolder
@@ -191,5 +191,4 @@ def _is_foreign(summary: Summary, owner: Dataset, depth: Depth) -> bool:
 
 
 def _pairs(rows: pa.Table) -> set[tuple[int, str | None]]:
-    rows = without_logins(rows)
-    return set(zip(rows["row"].to_pylist(), rows["url"].to_pylist(), strict=True))
+    return set(zip(rows["row"].to_pylist(), public_urls(rows["url"]).to_pylist(), strict=True))

@@ -18,8 +18,8 @@ import pyarrow as pa
 from flowdc.errors import DatasetError, InputError
 from flowdc.format.dataset import Dataset
 from flowdc.format.info import Columns, DatasetInfo, ManifestInfo, read_info
-from flowdc.format.logins import without_logins
 from flowdc.format.names import INDEX_FILE, INFO_FILE, REPORT_FILE, tar_name
+from flowdc.format.secrets import without_secrets
 from flowdc.manager.dataset.change import Change, Draft, apply_change, finish_change
 from flowdc.manager.dataset.damaged import keep_copy_of_tar
 from flowdc.manager.dataset.description import describe
@@ -141,8 +141,8 @@ class Writer:
         return partition_path(self.state.plan, index)
 
     def rows(self, index: int) -> pa.Table:
-        """A partition's rows as they may be published: without the logins of their URLs."""
-        return without_logins(read_partition(self.partition_path(index)))
+        """A partition's rows as they may be published: without their URLs' secrets."""
+        return without_secrets(read_partition(self.partition_path(index)))
 
     def draft(self) -> Draft:
         return Draft(self.folder, self.info, self.plan)

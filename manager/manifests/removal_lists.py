@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from flowdc.encoding import decode_text
 from flowdc.errors import InputError
-from flowdc.format.logins import without_logins
+from flowdc.format.secrets import public_urls
 from flowdc.manager.manifests import open_manifest
 from flowdc.settings import Settings
 
@@ -27,7 +27,7 @@ def read_urls(listed: Listed) -> pa.Array:
         urls = pa.chunked_array([batch[0] for batch in batches], pa.string())
     else:
         urls = pa.chunked_array([list(listed)], pa.string())
-    cleaned = without_logins(pa.table({"url": pc.utf8_trim_whitespace(urls.drop_null())}))["url"]
+    cleaned = public_urls(pc.utf8_trim_whitespace(urls.drop_null()))
     return pc.unique(cleaned.filter(pc.not_equal(cleaned, "")))
 
 

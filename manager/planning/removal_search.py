@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 
 from flowdc.format.conditions import Condition
 from flowdc.format.ledger import clear_of, outcome_fields, without_hints
-from flowdc.format.logins import without_logins
 from flowdc.format.names import sample_key
 from flowdc.format.outcomes import Reason
 from flowdc.manager.dataset.sameness import differing_cells
@@ -136,7 +135,7 @@ def _all_rows(writer: Writer) -> Iterator[tuple[int, pa.Table]]:
     for index, count in enumerate(writer.info.partition_rows):
         done = pa.array([], pa.int64())
         if shards := writer.shards.of(index):
-            yield index, (ledger := without_logins(writer.dataset.merged_ledger(shards)))
+            yield index, (ledger := writer.dataset.merged_ledger(shards))
             done = ledger["row"]
         if len(done) < count:
             rows = without_hints(writer.rows(index))

@@ -20,8 +20,8 @@ from flowdc.format.ledger import (
     outcome_fields,
     sample_lines,
 )
-from flowdc.format.logins import without_logins
 from flowdc.format.names import INFO_FILE, tar_name
+from flowdc.format.secrets import without_secrets
 from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.scratch_database import ScratchDatabase, scratch_database
 from flowdc.manager.stages import img2dataset
@@ -149,7 +149,7 @@ def _item_lines(items: pa.Table, altered: NDArray[np.bool_], source: int, first:
     lines[hint("error_message")] = pc.if_else(altered, _ALTERED_MARK, None)
     lines |= {"url": items["url"].cast(pa.string()), "is_altered": altered}
     lines |= {"source": np.full(count, source), "item": np.arange(first, first + count)}
-    return without_logins(pa.table(lines))
+    return without_secrets(pa.table(lines))  # img2dataset's URLs are whole
 
 
 # A shard's items, and which of them only --reuse-altered may take.
@@ -210,7 +210,7 @@ def _img2dataset_shards(store: Store, settings: Settings) -> _Shards:
 
 def _wanted_rows(writer: Writer, partition: int, positions: list[int] | None) -> pa.Table:
     """The position and URL of the rows that a download would request."""
-    rows = read_partition(writer.partition_path(partition))
+    rows = writer.rows(partition)
     rows = rows.append_column(hint("position"), pa.array(np.arange(len(rows))))
     rows = rows if positions is None else rows.take(positions)
     if DUPLICATE_HINT in rows.column_names:
@@ -219,7 +219,7 @@ def _wanted_rows(writer: Writer, partition: int, positions: list[int] | None) ->
     allowed = [host for host in hosts if not applies_to(writer.settings.deny_host, host)]
     rows = rows.filter(pc.is_in(rows["host"], pa.array(allowed, pa.string())))
     wanted = {"partition": np.full(len(rows), partition), "position": rows[hint("position")]}
-    return without_logins(pa.table({**wanted, "url": rows["url"]}))
+    return pa.table({**wanted, "url": rows["url"]})
 
 
 def _copy_table(writer: Writer, partition: int, found_file: Path) -> pa.Table:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from flowdc.format.info import Columns
 from flowdc.format.ledger import DUPLICATE_HINT, FOLDER_HINT, LABEL_HINT, ROW_FIELDS, without_hints
-from flowdc.format.logins import without_logins
+from flowdc.format.secrets import without_secrets
 from flowdc.protocol.copies import is_copy
 from flowdc.settings.images import ImageOptions
 
@@ -38,7 +38,7 @@ class Partition:
 
         self.is_copy = is_copy(table)
         self.urls: list[str | None] = values("url")  # to request
-        planned, table = table, without_logins(table)
+        planned, table = table, without_secrets(table)
         self.public_urls = self.urls if table is planned else values("url")  # to store
         self.rows: list[int] = values("row")
         self.class_ids: list[int] = values("class_id")

@@ -18,8 +18,8 @@ from flowdc.format.ledger import (
     outcome_fields,
     without_hints,
 )
-from flowdc.format.logins import without_logins
 from flowdc.format.outcomes import Reason
+from flowdc.format.secrets import without_secrets
 from flowdc.format.summary import PLACEHOLDER_URLS, RepeatedBody, Summary, encode_summary
 from flowdc.protocol.copies import carried_columns, order_of
 from flowdc.protocol.work_folder import WorkFolder
@@ -50,7 +50,7 @@ def seal(
         [*ledger.columns, *(entries[field.name].cast(field.type) for field in fields)],
         names=[*clear_of(fields.names, ledger.column_names), *fields.names],
     )
-    ledger = without_logins(ledger)
+    ledger = without_secrets(ledger)
     pq.write_table(ledger, folder.ledger, compression="zstd")
     sync(folder.ledger)
     failures = {n["values"]: n["counts"] for n in pc.value_counts(ledger["reason"]).to_pylist()}

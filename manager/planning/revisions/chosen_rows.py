@@ -4,10 +4,11 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from flowdc.format.conditions import Condition
 from flowdc.format.info import Choice
-from flowdc.format.logins import without_logins
+from flowdc.format.secrets import LOGIN
 from flowdc.manager.planning.revisions.digests import digests_of
 from flowdc.manager.scratch_database import ScratchDatabase
 
@@ -57,6 +58,7 @@ def choose_rows(
 def _ranks(rows: pa.Table, seed: int | None) -> pa.Table:
     ranks = rows["row"].to_numpy().astype(np.uint64)
     if seed is not None:  # by the URL, so that an update keeps most of the sample
-        chance = digests_of(without_logins(rows.select(["url"]))["url"], seed % 2**64).to_numpy()
+        urls = pc.replace_substring_regex(rows["url"], LOGIN, r"\1")
+        chance = digests_of(urls, seed % 2**64).to_numpy()
         ranks |= chance << np.uint64(_ROW_BITS)
     return pa.table({"rank": ranks})

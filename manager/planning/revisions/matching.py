@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from flowdc.errors import InputError
 from flowdc.format.ledger import DUPLICATE_HINT, ROW_FIELDS, without_hints
-from flowdc.format.logins import without_credentials
+from flowdc.format.secrets import public_urls, without_secrets
 from flowdc.manager.dataset.sameness import published_digests
 from flowdc.manager.planning.revisions.digests import digests_of
 from flowdc.manager.scratch_database import ScratchDatabase
@@ -107,7 +107,7 @@ class Matcher:
                 if len(rows):
                     database.append(table, self._reduced(rows, file))
         database.run("CREATE TABLE IF NOT EXISTS old AS FROM new LIMIT 0")
-        items = digests_of(without_credentials(taken_down_urls))
+        items = digests_of(public_urls(taken_down_urls))
         database.append("taken_down", pa.table({"item": items}))
         is_chosen = "n.row IN (FROM chosen)" if rules.has_choices else "true"
         if rules.has_choices and not rules.keeps_unchosen:
@@ -153,8 +153,9 @@ class Matcher:
 
     def _reduced(self, rows: pa.Table, file: int) -> pa.Table:
         count, rules = len(rows), self._rules
+        whole_urls, rows = rows["url"], without_secrets(rows)
         is_matched = rules.first_new_key is not None
-        items, unused = digests_of(without_credentials(rows["url"])), pa.nulls(count, pa.uint64())
+        items, unused = digests_of(rows["url"]), pa.nulls(count, pa.uint64())
         has_hint = DUPLICATE_HINT in rows.column_names
         return pa.table(
             {
@@ -162,7 +163,7 @@ class Matcher:
                 "position": np.arange(count, dtype=np.int32),
                 "row": rows["row"],
                 "item": items,
-                "url": digests_of(rows["url"]) if rules.dedupes else unused,
+                "url": digests_of(whole_urls) if rules.dedupes else unused,
                 "identity": self._identities(rows, items) if is_matched else unused,
                 "content": self._contents(rows) if is_matched else unused,
                 "digest": _or_else(published_digests(rows, rules.hash_column), unused),
