@@ -28,7 +28,7 @@ def main():
     rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 
     dataset = ShardDataset(args.dataset, decode=["image", "label"]).filter("class_id >= 0")
-    training, validation = dataset.split([0.9, 0.1], seed=0, stratify="class_id")
+    training, validation = dataset.split([0.9, 0.1], seed=0)
     data = DataCoordinator(
         {"training": training, "validation": validation},
         batch_size=args.global_batch // ranks,

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from flowdc.loaders.federated.overview import Federation
 
 _MAX_COLUMNS = 12
-_METAVARS = {"by": "COLUMN", "where": "SQL", "dataset_id": "NAME"}
+_METAVARS = {"by": "COLUMN", "group_by": "COLUMN", "where": "SQL", "dataset_id": "NAME"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

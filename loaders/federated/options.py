@@ -48,6 +48,12 @@ class SplitOptions(BaseModel):
     by: str | None = Field(None, description="natural: the column whose values stay together")
     seed: int = Field(0, ge=0, description="the same seed gives the same split")
     val_fraction: float = Field(0.1, gt=0, lt=1, description="the share that the server gets")
+    group_by: str | None = Field(
+        None, description="keep samples with one value of this column with one client or the server"
+    )
+    exact: bool = Field(
+        False, description="deal by position: exact sizes, but any change to the data deals anew"
+    )
     where: str | None = Field(None, description="use only rows that meet this SQL condition")
     image_size: int = Field(32, ge=1, le=8192, description="the images' side, in pixels")
     greyscale: bool = Field(False, description="give images one channel, as LeNet5 needs")
@@ -91,6 +97,13 @@ def make_options(given: dict[str, Any]) -> SplitOptions:
             )
     if options.scheme == "natural" and not options.by:
         raise InputError("--scheme natural needs a column to split by, as in --by host.")
+    if options.exact and options.group_by is not None:
+        raise InputError("--exact deals single samples, so leave out it or --group-by.")
+    if options.by and options.group_by not in (None, options.by):
+        raise InputError(
+            f"--by {options.by} already says what a client gets. Leave out --group-by, or give it "
+            "that column too, so that the server gets whole values."
+        )
     for name, values in (("mean", options.mean), ("std", options.std)):
         if values is not None and len(values) not in (1, options.channels):
             remedy = "one number" if options.greyscale else "one number, or three for R,G,B"

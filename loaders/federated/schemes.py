@@ -1,4 +1,4 @@
-"""Ways to deal samples out. Each names one owner for each sample, so clients cannot overlap."""
+"""The schemes, dealt by position as `--exact` does, and what they share with by_lots.py."""
 
 import heapq
 from collections.abc import Iterator
@@ -19,28 +19,38 @@ RandomState = np.random.RandomState
 
 def deal(labels: Indices, groups: Indices | None, options: SplitOptions) -> Indices:
     """Each sample's client, from 0. `groups` is what the natural scheme keeps together."""
-    rng = RandomState(derive_seeds(4, "deal", options.seed).view("<u4"))
+    rng = seeded("deal", options.seed)
     if groups is not None:
         return _natural(groups, options.clients, rng)
-    clients = options.clients or DEFAULT_CLIENTS
-    if len(labels) < clients * MIN_SAMPLES:
-        raise InputError(
-            f"{clients:,} clients need {MIN_SAMPLES} samples each, and {len(labels):,} are left "
-            f"after the server's share. Use at most {len(labels) // MIN_SAMPLES:,} clients."
-        )
+    clients = client_count(len(labels), options)
     match options.scheme:
         case "dirichlet":
             return _dirichlet(labels, clients, options.alpha, rng)
         case "classes":
             return _few_classes(labels, clients, options.classes_per_client, rng)
         case "shards":
-            return _sorted_shards(labels, clients, options.shards_per_client, rng)
+            by_label = np.concatenate(list(_shuffled_classes(labels, rng)))
+            return cut_into_shards(by_label, clients, options.shards_per_client, rng)
         case "size-skew":
             weights = rng.lognormal(0, options.skew, clients)
         case _:
             weights = np.ones(clients)
     sizes = MIN_SAMPLES + _apportion(len(labels) - MIN_SAMPLES * clients, weights, rng)
     return rng.permutation(np.repeat(np.arange(clients), sizes))
+
+
+def seeded(*parts: int | str) -> RandomState:
+    return RandomState(derive_seeds(4, *parts).view("<u4"))
+
+
+def client_count(samples: int, options: SplitOptions) -> int:
+    clients = options.clients or DEFAULT_CLIENTS
+    if samples < clients * MIN_SAMPLES:
+        raise InputError(
+            f"{clients:,} clients need {MIN_SAMPLES} samples each, and {samples:,} are left "
+            f"after the server's share. Use at most {samples // MIN_SAMPLES:,} clients."
+        )
+    return clients
 
 
 def members(owners: Indices) -> list[Indices]:
@@ -60,13 +70,18 @@ def _shuffled_classes(labels: Indices, rng: RandomState) -> Iterator[Indices]:
     return (rng.permutation(places) for places in members(labels))
 
 
+def dirichlet_weights(clients: int, alpha: float, rng: RandomState) -> npt.NDArray[np.float64]:
+    # Gamma(a) is Gamma(a + 1) * U ** (1 / a). As logarithms, a tiny alpha cannot underflow.
+    logs = np.log(rng.gamma(alpha + 1, size=clients))
+    logs -= rng.exponential(size=clients) / max(alpha, 1e-300)
+    weights: npt.NDArray[np.float64] = np.exp(logs - logs.max())
+    return weights
+
+
 def _dirichlet(labels: Indices, clients: int, alpha: float, rng: RandomState) -> Indices:
     owners = np.empty_like(labels)
     for places in _shuffled_classes(labels, rng):
-        # Gamma(a) is Gamma(a + 1) * U ** (1 / a). As logarithms, a tiny alpha cannot underflow.
-        logs = np.log(rng.gamma(alpha + 1, size=clients))
-        logs -= rng.exponential(size=clients) / max(alpha, 1e-300)
-        sizes = _apportion(len(places), np.exp(logs - logs.max()), rng)
+        sizes = _apportion(len(places), dirichlet_weights(clients, alpha, rng), rng)
         owners[places] = np.repeat(np.arange(clients), sizes)
     # With a small alpha, drawing until no client is starved may never end. The largest give.
     sizes = np.bincount(owners, minlength=clients)
@@ -81,18 +96,24 @@ def _dirichlet(labels: Indices, clients: int, alpha: float, rng: RandomState) ->
 
 def _few_classes(labels: Indices, clients: int, each: int, rng: RandomState) -> Indices:
     classes = list(_shuffled_classes(labels, rng))
-    slots = _count_holders(np.array([len(places) for places in classes]), clients, each)
-    holders: list[list[int]] = [[] for _ in classes]
+    holders = class_holders(np.array([len(places) for places in classes]), clients, each, rng)
+    owners = np.empty_like(labels)
+    for places, sharing in zip(classes, holders, strict=True):
+        owners[places] = np.resize(sharing, len(places))
+    return owners
+
+
+def class_holders(counts: Indices, clients: int, each: int, rng: RandomState) -> list[list[int]]:
+    """The clients that share each class, given the classes' sizes."""
+    slots = _count_holders(counts, clients, each)
+    holders: list[list[int]] = [[] for _ in counts]
     for client in range(clients):
         # Taking the classes with the most slots left never runs into a dead end.
         chosen = np.argpartition(-slots - rng.uniform(size=len(slots)), each - 1)[:each]
         slots[chosen] -= 1
         for number in chosen:
             holders[number].append(client)
-    owners = np.empty_like(labels)
-    for places, sharing in zip(classes, holders, strict=True):
-        owners[places] = np.resize(sharing, len(places))
-    return owners
+    return holders
 
 
 def _count_holders(counts: Indices, clients: int, each: int) -> Indices:
@@ -117,38 +138,46 @@ def _count_holders(counts: Indices, clients: int, each: int) -> Indices:
     return slots
 
 
-def _sorted_shards(labels: Indices, clients: int, each: int, rng: RandomState) -> Indices:
-    if (shards := clients * each) > len(labels):
+def cut_into_shards(by_label: Indices, clients: int, each: int, rng: RandomState) -> Indices:
+    """`by_label` is the order in which the samples are cut."""
+    if (shards := clients * each) > (count := len(by_label)):
         raise InputError(
-            f"{len(labels):,} samples cannot be cut into {shards:,} shards. "
-            f"Give --shards-per-client at most {len(labels) // clients:,}."
+            f"{count:,} samples cannot be cut into {shards:,} shards. "
+            f"Give --shards-per-client at most {count // clients:,}."
         )
-    by_label = np.concatenate(list(_shuffled_classes(labels, rng)))
     shard_owners = rng.permutation(shards) // each
-    owners = np.empty_like(labels)
-    owners[by_label] = shard_owners[np.arange(len(labels)) * shards // len(labels)]
+    owners = np.empty_like(by_label)
+    owners[by_label] = shard_owners[np.arange(count) * shards // count]
     return owners
+
+
+def check_enough_values(values: int, clients: int) -> None:
+    if clients > values:
+        raise InputError(
+            f"The --by column has {values:,} distinct values, too few for {clients:,} "
+            "clients. Use fewer clients, or another column."
+        )
+
+
+def check_none_starves(owners: Indices, clients: int) -> None:
+    if starved := np.count_nonzero(np.bincount(owners, minlength=clients) < MIN_SAMPLES):
+        raise InputError(
+            f"{starved:,} of the {clients:,} clients would have a single sample or none, and "
+            f"Flotilla needs {MIN_SAMPLES}. Give a smaller --clients, to merge the smallest."
+        )
 
 
 def _natural(groups: Indices, clients: int | None, rng: RandomState) -> Indices:
     _, groups, counts = np.unique(groups, return_inverse=True, return_counts=True)
     if clients is None:
         clients, homes = len(counts), np.arange(len(counts))
-    elif clients > len(counts):
-        raise InputError(
-            f"The --by column has {len(counts):,} distinct values, too few for {clients:,} "
-            "clients. Use fewer clients, or another column."
-        )
     else:
+        check_enough_values(len(counts), clients)
         homes = np.empty_like(counts)
         loads = [(0, client) for client in range(clients)]
         for group in np.lexsort((rng.uniform(size=len(counts)), -counts)):
             load, homes[group] = loads[0]
             heapq.heapreplace(loads, (load + counts.item(group), loads[0][1]))
     owners: Indices = homes[groups]
-    if starved := np.count_nonzero(np.bincount(owners) < MIN_SAMPLES):
-        raise InputError(
-            f"{starved:,} of the {clients:,} clients would have a single sample, and Flotilla "
-            f"needs {MIN_SAMPLES}. Give a smaller --clients, so that rare values share one."
-        )
+    check_none_starves(owners, clients)
     return owners

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from flowdc.format.conditions import Condition
 from flowdc.format.info import DatasetInfo
+from flowdc.format.splits import Lottery
 from flowdc.loaders.shards.index import ShardIndex
 from flowdc.loaders.shards.readers import TarFile
 from flowdc.storage import FolderStore, Store
@@ -46,6 +47,10 @@ class Catalog(ABC):
     @abstractmethod
     def ledger(self, shard: ShardIndex, columns: Sequence[str] | None = None) -> pa.Table:
         """The ledger's line for each line of `shard`."""
+
+    @abstractmethod
+    def split_facts(self, shard: ShardIndex, lottery: Lottery) -> pa.Table:
+        """`lottery.facts` for each line of `shard`."""
 
     @abstractmethod
     def condition(self, text: str) -> tuple[Condition, set[str]]:

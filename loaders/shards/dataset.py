@@ -12,9 +12,10 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from flowdc.errors import DatasetError
+from flowdc.errors import DatasetError, InputError
 from flowdc.format.info import DatasetInfo
-from flowdc.loaders.shards import selection
+from flowdc.format.splits import Draw, Lottery, assign_splits, split_order
+from flowdc.loaders.shards import selection, splitting
 from flowdc.loaders.shards.catalog import Sample
 from flowdc.loaders.shards.data_store import DataStore
 from flowdc.loaders.shards.decoding import choose_decoders, decode_fields
@@ -23,6 +24,7 @@ from flowdc.loaders.shards.index import ShardIndex, locate
 from flowdc.loaders.shards.indexing import Indexer
 from flowdc.loaders.shards.opening import open_catalog
 from flowdc.loaders.shards.readers import TarFile, open_reader
+from flowdc.loaders.shards.relabelling import Relabelling
 from flowdc.loaders.shards.sample_list import SampleList, as_sample_list
 from flowdc.loaders.shards.stored import StoredShard
 from flowdc.text import printable
@@ -71,7 +73,9 @@ class ShardDataset:
         self._decoders = choose_decoders(decode, decode_size, self.info.kind if self.info else None)
         self._indexer = Indexer(self._catalog, self._cache)
         self._rules: tuple[selection.Rule, ...] = ()
-        self._relabel: Callable[[Sample], None] | None = None  # set by a MixedDataset
+        self._relabelling: Relabelling | None = None
+        self._place_in_mix: int | None = None
+        self._split_seeds: tuple[int, ...] = ()  # of the splits by lots that made this view
         tars = self._catalog.tars(partial)
         index = self._indexer.open(tars)
         self._use_tars(tars, [index.shards[tar.name, tar.version] for tar in tars])
@@ -95,11 +99,14 @@ class ShardDataset:
     @property
     def classes(self) -> list[str]:
         """The class names. A sample's `cls` is a place in this list, or -1."""
+        if self._relabelling:
+            return self._relabelling.classes
         return self.info.classes if self.info else []
 
     @property
     def sample_list(self) -> SampleList:
-        return SampleList(self.location, {s.tar.name: s.index.ids for s in self._shards})
+        files = {shard.tar.name: shard.index.ids for shard in self._shards}
+        return SampleList(self.location, files, self.info.key_origin if self.info else None)
 
     @property
     def shard_names(self) -> list[str]:
@@ -130,14 +137,22 @@ class ShardDataset:
             ) from None
         if self._columns:
             sample |= catalog.columns(shard.index, line)
-        if self._relabel:
-            self._relabel(sample)
+        if self._place_in_mix is not None:
+            sample["__dataset__"] = self._place_in_mix
+        if self._relabelling:
+            self._relabelling.apply(sample, decodes_labels="cls" in self._decoders)
         return self.transform(sample) if self.transform else sample
 
     def with_transform(self, transform: Callable[[Sample], Any] | None) -> Self:
         """The same samples, with this transform in place of the present one."""
         view = copy.copy(self)
         view.transform = transform
+        return view
+
+    def with_classes(self, classes: Sequence[str]) -> Self:
+        """The same samples, with `cls` counting in this list, which must have all their classes."""
+        view, stored = copy.copy(self), self.info.classes if self.info else []
+        view._relabelling = Relabelling.between(stored, classes, self.location)
         return view
 
     def column(self, name: str) -> pa.ChunkedArray:
@@ -148,7 +163,10 @@ class ShardDataset:
                 chunks.append(pa.array(shard.index.arrays[name], pa.int32()))
             else:
                 chunks += self._catalog.ledger(shard.index, [name])[name].chunks
-        return pa.chunked_array(chunks or [pa.nulls(0)])
+        values = pa.chunked_array(chunks or [pa.nulls(0)])
+        if name == "class_id" and self._relabelling and len(self):
+            return self._relabelling.column(values)
+        return values
 
     def filter(self, condition: str) -> Self:
         """The samples whose ledger lines meet a SQL condition, such as "size > 9000"."""
@@ -156,23 +174,46 @@ class ShardDataset:
 
     def select(self, samples: SampleList) -> Self:
         """The listed samples, all of which must be here, unless they have been removed since."""
-        chosen = self._narrowed(functools.partial(selection.listed, samples, True))
-        selection.check_found(samples, chosen._shards, self.location)
+        chosen = self._listed(samples, wanted=True)
+        selection.check_found(samples, chosen._shards, self.info, self.location)
         return chosen
 
     def without(self, samples: SampleList) -> Self:
         """All but the listed samples."""
-        return self._narrowed(functools.partial(selection.listed, samples, False))
+        return self._listed(samples, wanted=False)
 
     def split(
-        self, fractions: Sequence[float], *, seed: int = 0, stratify: str | None = None
+        self,
+        fractions: splitting.Fractions,
+        *,
+        seed: int = 0,
+        group_by: str | None = None,
+        stratify: str | None = None,
+        exact: bool = False,
     ) -> list[Self]:
-        """Disjoint random parts. With `stratify`, each has that column's values in proportion."""
-        groups = np.zeros(len(self), np.int64)
-        if stratify is not None:
-            groups, _ = selection.group_numbers(self.column(stratify))
-        parts = selection.assign_parts(groups, fractions, seed)
-        return [self._at(np.flatnonzero(parts == part)) for part in range(len(fractions))]
+        """Disjoint random parts, in the order of `fractions`, which may have names.
+
+        A sample stays in its part however the dataset changes, and `flowdc export --split` agrees.
+        Samples with one value of `group_by` stay together. Sizes, and each part's share of the
+        values of `stratify`, are met on average. `exact` meets them by dealing the samples by
+        position, so that any change to the dataset deals them anew.
+        """
+        shares = splitting.checked_shares(fractions)
+        if exact and group_by is not None:
+            raise InputError("exact=True deals single samples, so leave out it or group_by.")
+        strata = None if stratify is None else self.column(stratify)
+        parts: splitting.Parts
+        if exact:
+            groups = np.zeros(len(self), np.int64)
+            if strata is not None:
+                groups, _ = selection.group_numbers(strata)
+            parts = splitting.deal_exactly(groups, shares, seed)
+        else:
+            order = split_order(fractions, self.info)
+            parts = assign_splits(self._draws(seed, group_by), shares, order)
+            splitting.warn_of_gaps(parts, shares, strata)
+        used = None if exact or len(shares) == 1 else seed
+        return [self._at(np.flatnonzero(parts == part), used) for part in range(len(shares))]
 
     def available_shards(self) -> list[str]:
         """The tars that are done by now, which may be more than `shard_names`."""
@@ -208,15 +249,25 @@ class ShardDataset:
         """Store the index with a finished dataset on S3, so that no other machine builds it."""
         self._indexer.publish()
 
-    def _at(self, indices: np.ndarray[Any, Any]) -> Self:
-        """The samples with these numbers, in the dataset's order."""
-        indices = np.sort(indices)
-        pieces = np.split(indices, np.searchsorted(indices, self._starts[1:-1]))
-        files = {
-            shard.tar.name: shard.index.ids[piece - start]
-            for shard, start, piece in zip(self._shards, self._starts, pieces, strict=False)
-        }
-        return self.select(SampleList(self.location, files))
+    def _draws(self, seed: int, group_by: str | None) -> Iterator[Draw]:
+        earlier = [*(self.info.split_seeds if self.info else ()), *self._split_seeds]
+        shards = [shard.index for shard in self._shards]
+        return splitting.draw_lots(self._catalog, shards, Lottery(seed, group_by, earlier))
+
+    def _at(self, indices: np.ndarray[Any, Any], split_seed: int | None = None) -> Self:
+        """The samples with these numbers, in order. `split_seed` drew the lots that chose them."""
+        is_kept = np.zeros(len(self), np.bool_)
+        is_kept[indices] = True
+        pieces = zip(self._shards, np.split(is_kept, self._starts[1:-1]), strict=False)
+        view = copy.copy(self)
+        view._use_shards([replace(s, index=s.index.keep(mask)) for s, mask in pieces])
+        view._rules += (functools.partial(selection.listed, view.sample_list, self.info, True),)
+        view._split_seeds += () if split_seed is None else (split_seed,)
+        return view
+
+    def _listed(self, samples: SampleList, *, wanted: bool) -> Self:
+        selection.check_origin(samples, self.info, self.location)
+        return self._narrowed(functools.partial(selection.listed, samples, self.info, wanted))
 
     def _narrowed(self, rule: selection.Rule) -> Self:
         view = copy.copy(self)

@@ -17,6 +17,7 @@ from flowdc.format.info import DatasetInfo
 from flowdc.format.ledger import SIDECAR_SUFFIXES
 from flowdc.format.names import INFO_FILE, sample_key, stem_of, tar_name
 from flowdc.format.outcomes import Status
+from flowdc.format.splits import GROUP_COLUMN, Lottery
 from flowdc.format.tar import BLOCK, NAME_FIELD
 from flowdc.loaders.shards.catalog import Catalog, Listing, Sample
 from flowdc.loaders.shards.disk_cache import DiskCache
@@ -198,20 +199,28 @@ class LedgerCatalog(Catalog):
     def describe(self, shard: ShardIndex, line: int) -> str:
         return f"sample {sample_key(shard.ids.item(line))}"
 
-    def ledger(self, shard: ShardIndex, columns: Sequence[str] | None = None) -> pa.Table:
-        table = self._successes(shard.name, columns)
+    def ledger(
+        self, shard: ShardIndex, columns: Sequence[str] | None = None, optional: Sequence[str] = ()
+    ) -> pa.Table:
+        table = self._successes(shard.name, columns, optional)
         rows = table["row"].to_numpy()
         order = np.argsort(rows)
         return table.take(order[np.searchsorted(rows, shard.ids, sorter=order)])
+
+    def split_facts(self, shard: ShardIndex, lottery: Lottery) -> pa.Table:
+        optional = [GROUP_COLUMN] * (lottery.group_by != GROUP_COLUMN)
+        return lottery.facts(self.ledger(shard, lottery.columns, optional))
 
     def condition(self, text: str) -> tuple[Condition, set[str]]:
         shards = self._dataset.summaries()
         return ledger_condition(self._dataset, text, shards), {tar_name(s.stem) for s in shards}
 
-    def _successes(self, tar: str, columns: Sequence[str] | None) -> pa.Table:
+    def _successes(
+        self, tar: str, columns: Sequence[str] | None, optional: Sequence[str] = ()
+    ) -> pa.Table:
         stem = tar.removesuffix(".tar")
         table = self._dataset.ledger(stem, columns and ["row", "status", *columns])
-        for name in set(columns or ()).difference(table.column_names):
+        for name in set(columns or ()).difference(table.column_names, optional):
             known = ", ".join(self._dataset.ledger(stem).column_names)
             raise InputError(f"{self.identity} has no column {name!r}. It has {known}.")
         return table.filter(pc.equal(table["status"], Status.SUCCESS.value))

@@ -5,17 +5,15 @@ import hashlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
 
 from flowdc.errors import InputError
-from flowdc.format.ledger import NO_CLASS
 from flowdc.loaders.shards.catalog import Sample
 from flowdc.loaders.shards.dataset import ShardDataset
 from flowdc.loaders.shards.index import locate
+from flowdc.loaders.shards.relabelling import joined_classes
 from flowdc.loaders.shards.stored import StoredShard
 
 
@@ -33,17 +31,15 @@ class MixedDataset:
         if not isinstance(datasets, Sequence) or {*map(_is_dataset, datasets)} != {True}:
             raise InputError("MixedDataset needs a list of ShardDatasets. Open each path as one.")
         self.weights = None if weights is None else _checked(weights, datasets)
-        names = {name for dataset in datasets for name in dataset.classes}
+        names = joined_classes(dataset.classes for dataset in datasets)
         whole = [dataset.classes for dataset in datasets if len(dataset.classes) == len(names)]
         self.classes = list(whole[0]) if whole else sorted(names)
-        numbers = {name: number for number, name in enumerate(self.classes)}
-        self._labels, self._datasets = [], []
-        for place, dataset in enumerate(datasets):
-            own = [*map(numbers.__getitem__, dataset.classes), NO_CLASS]
-            decodes = "cls" in dataset._decoders
-            self._labels.append(_Relabel(place, own if self.classes else None, decodes))
-            self._datasets.append(copy.copy(dataset))
-            self._datasets[-1]._relabel = self._labels[-1]
+        self._datasets = [
+            dataset.with_classes(self.classes) if self.classes else copy.copy(dataset)
+            for dataset in datasets
+        ]
+        for place, dataset in enumerate(self._datasets):
+            dataset._place_in_mix = place
         self._starts = [0, *itertools.accumulate(map(len, datasets))]
 
     @property
@@ -70,15 +66,16 @@ class MixedDataset:
         view._datasets = [dataset.with_transform(transform) for dataset in self._datasets]
         return view
 
+    def with_classes(self, classes: Sequence[str]) -> Self:
+        """The same mix, with `cls` counting in this list, which must have all its classes."""
+        view = copy.copy(self)
+        view._datasets = [dataset.with_classes(classes) for dataset in self._datasets]
+        view.classes = view._datasets[0].classes
+        return view
+
     def column(self, name: str) -> pa.ChunkedArray:
         """A ledger column that all the datasets have. `class_id` counts in `classes`."""
         columns = [dataset.column(name) for dataset in self._datasets if len(dataset)]
-        if name == "class_id" and self.classes:
-            labels = itertools.compress(self._labels, self.sizes)
-            return pa.chunked_array(
-                np.array(relabel.numbers, np.int32)[column.to_numpy()]
-                for relabel, column in zip(labels, columns, strict=True)
-            )
         tables = [pa.table({name: column}) for column in columns]
         try:
             return pa.concat_tables(tables, promote_options="permissive")[name]
@@ -101,30 +98,14 @@ def stored_shards(dataset: Any) -> list[StoredShard] | None:
     return shards if sum(len(shard.index) for shard in shards) == len(dataset) else None
 
 
+def is_split_by_lots(dataset: Any) -> bool:
+    """Whether some of its samples were chosen by a split that was not `exact`."""
+    parts = dataset._datasets if isinstance(dataset, MixedDataset) else [dataset]
+    return any(_is_dataset(part) and part._split_seeds for part in parts)
+
+
 def _is_dataset(value: object) -> bool:
     return isinstance(value, ShardDataset)
-
-
-@dataclass(frozen=True)
-class _Relabel:
-    place: int
-    numbers: list[int] | None  # the mix's number for each of the dataset's, and last for -1
-    decodes_labels: bool
-
-    def __call__(self, sample: Sample) -> None:
-        sample["__dataset__"] = self.place
-        if self.numbers is None:
-            return
-        if (own := int(sample.get("cls", NO_CLASS))) >= len(self.numbers) - 1:
-            raise InputError(
-                f"Dataset {self.place} of the mix has the label {own} but no class names, so it "
-                "cannot share the others' list. Mix plain tars with labels only with each other."
-            )
-        number = self.numbers[own]
-        sample["cls"] = number if self.decodes_labels else b"%d" % number
-        for fields in (sample, sample.get("json")):
-            if isinstance(fields, dict) and "class_id" in fields:
-                fields["class_id"] = number
 
 
 def _checked(weights: Sequence[float], datasets: Sequence[ShardDataset]) -> list[float]:

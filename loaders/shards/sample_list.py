@@ -1,5 +1,6 @@
 """Which samples of which files: a choice of samples that can be saved and passed on."""
 
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -24,11 +25,16 @@ _HEADER_KEY = b"flowdc.sample_list"
 
 
 class SampleList:
-    """`files` maps a tar's name to the ids of its chosen samples. An id is the sample's row in
-    the manifest; in a plain tar, its place there, from 0. `location` is where the tars were."""
+    """`files` maps a tar's name to the ids of its chosen samples. An id is the sample's key, and
+    finds it in any tar of the dataset or its exports. In a plain tar it is its place, from 0.
 
-    def __init__(self, location: str, files: Mapping[str, Ids | Iterable[int]]) -> None:
-        self.location = location
+    `location` is where the tars were, and `origin` the dataset's `key_origin`, if that is known.
+    """
+
+    def __init__(
+        self, location: str, files: Mapping[str, Ids | Iterable[int]], origin: str | None = None
+    ) -> None:
+        self.location, self.origin = location, origin
         self.files: dict[str, Ids] = {}
         for name, given in files.items():
             ids = np.sort(given if isinstance(given, np.ndarray) else np.fromiter(given, np.int64))
@@ -37,6 +43,13 @@ class SampleList:
             if ids[0] < 0 or (ids[1:] == ids[:-1]).any():
                 raise InputError(f"The sample list has a negative or repeated id for {name!r}.")
             self.files[name] = narrowest(ids)
+
+    @functools.cached_property
+    def keys(self) -> Ids:
+        """The ids of all files, in rising order."""
+        keys = np.concatenate([np.empty(0, np.int64), *self.files.values()], dtype=np.int64)
+        keys.sort()
+        return keys
 
     @property
     def counts(self) -> dict[str, int]:
@@ -57,9 +70,10 @@ class SampleList:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a parquet file with a line for each tar."""
+        header = {"version": _VERSION, "location": self.location, "origin": self.origin}
         schema = pa.schema(
             {"file": pa.string(), "ids": pa.large_list(pa.int64())},
-            {_HEADER_KEY: encode_record({"version": _VERSION, "location": self.location})},
+            {_HEADER_KEY: encode_record(header)},
         )
         table = pa.table([list(self.files), [*map(np.int64, self.files.values())]], schema=schema)
         sink = pa.BufferOutputStream()
@@ -93,7 +107,8 @@ class SampleList:
                 "Upgrade FLOW-DC."
             )
         ids = (line.values.to_numpy() for line in table["ids"])
-        return cls(header["location"], dict(zip(table["file"].to_pylist(), ids, strict=True)))
+        files = dict(zip(table["file"].to_pylist(), ids, strict=True))
+        return cls(header["location"], files, header.get("origin"))
 
     @classmethod
     def _lbann(cls, content: bytes) -> "SampleList":

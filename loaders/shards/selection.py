@@ -1,6 +1,5 @@
 """Choosing samples. A rule narrows one shard, so it also applies to shards that arrive later."""
 
-import math
 import warnings
 from collections.abc import Callable, Sequence
 
@@ -10,43 +9,53 @@ import pyarrow.compute as pc
 
 from flowdc.errors import InputError
 from flowdc.format.conditions import Condition
+from flowdc.format.info import DatasetInfo
 from flowdc.loaders.shards.catalog import Catalog
 from flowdc.loaders.shards.index import ShardIndex
 from flowdc.loaders.shards.readers import TarFile
 from flowdc.loaders.shards.sample_list import SampleList
 from flowdc.loaders.shards.stored import StoredShard
-from flowdc.loaders.shuffle import Indices, spread_order
+from flowdc.loaders.shuffle import Indices
 
 Rule = Callable[[TarFile, ShardIndex], ShardIndex]
 
 
-def listed(samples: SampleList, wanted: bool, tar: TarFile, shard: ShardIndex) -> ShardIndex:
-    """A list may be older than an update, and know the tar by a former name."""
-    found = np.zeros(len(shard), np.bool_)
-    for name in samples.files.keys() & tar.names:
-        found |= np.isin(shard.ids, samples.files[name])
+def listed(
+    samples: SampleList, info: DatasetInfo | None, wanted: bool, tar: TarFile, shard: ShardIndex
+) -> ShardIndex:
+    """A key names its sample in any tar. Only plain tars, which have no `info`, count their own."""
+    ids = samples.keys if info else samples.files.get(tar.name, samples.keys[:0])
+    own = shard.ids.astype(np.int64)
+    found = np.searchsorted(ids, own, "right") > np.searchsorted(ids, own)
     return shard.keep(found == wanted)
 
 
-def check_found(samples: SampleList, chosen: Sequence[StoredShard], location: str) -> None:
-    by_name = {name: shard for shard in chosen for name in shard.tar.names}
-    removed = 0
-    for name, count in samples.counts.items():
-        shard = by_name.get(name)
-        missing = count - (len(shard.index) if shard else 0)
-        if shard and shard.tar.name != name:
-            removed += missing
-        elif missing:
-            raise InputError(
-                f"{location} lacks {missing:,} of the samples listed for {name!r}. "
-                "Use the dataset that the list was made from."
-            )
-    if removed > 0:
-        warnings.warn(
-            f"{removed:,} of the listed samples have been removed from {location} since the list "
-            "was made, and are left out. Save the list again to end this warning.",
-            stacklevel=3,
+def check_origin(samples: SampleList, info: DatasetInfo | None, location: str) -> None:
+    if info and len({samples.origin, info.key_origin} - {None}) > 1:
+        raise InputError(
+            f"The sample list is of {samples.location}, which was made from another manifest than "
+            f"{location}, so its keys may name other samples. Use that dataset or an export of it. "
+            "If the rows are the same, give SampleList(location, the_list.files)."
         )
+
+
+def check_found(
+    samples: SampleList, chosen: Sequence[StoredShard], info: DatasetInfo | None, location: str
+) -> None:
+    found = sum(len(shard.index) for shard in chosen)
+    if not (missing := len(samples) - found):
+        return
+    may_lack = info and (info.revision or info.is_export) and samples.keys[-1] < info.key_count
+    if not may_lack:
+        raise InputError(
+            f"{location} lacks {missing:,} of the {len(samples):,} listed samples. "
+            "Use the dataset that the list was made from."
+        )
+    warnings.warn(
+        f"{missing:,} of the listed samples have been removed from {location}, or were not "
+        "exported to it, and are left out. Save the list again to end this warning.",
+        stacklevel=3,
+    )
 
 
 class Matching:
@@ -78,13 +87,3 @@ def group_numbers(values: pa.ChunkedArray) -> tuple[Indices, pa.Array]:
             f"Cannot group samples by values of type {values.type}. "
             "Choose a column of text or numbers."
         ) from None
-
-
-def assign_parts(groups: Indices, fractions: Sequence[float], seed: int) -> Indices:
-    """The part that each sample falls in. Every group is divided as the whole is."""
-    if not all(fraction >= 0 for fraction in fractions) or not math.isclose(sum(fractions), 1):
-        raise InputError(f"Cannot split into {list(fractions)}. Give fractions that add up to 1.")
-    sizes = np.diff(np.rint(np.cumsum([0, *fractions]) * len(groups)).astype(np.int64))
-    parts = np.empty_like(groups)
-    parts[spread_order(groups, "split", seed)] = np.repeat(np.arange(len(sizes)), sizes)
-    return parts

@@ -1,5 +1,6 @@
 """Plain WebDataset tars, whose samples are found by scanning them."""
 
+import os
 import re
 from collections.abc import Sequence
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 from flowdc.errors import DatasetError, InputError
 from flowdc.format.conditions import Condition
+from flowdc.format.splits import Lottery
 from flowdc.loaders.shards.catalog import Catalog, Sample
 from flowdc.loaders.shards.index import ShardIndex
 from flowdc.loaders.shards.patterns import TarPattern
@@ -50,13 +52,22 @@ class TarCatalog(Catalog):
     def ledger(self, shard: ShardIndex, columns: Sequence[str] | None = None) -> pa.Table:
         raise self._no_ledger()
 
+    def split_facts(self, shard: ShardIndex, lottery: Lottery) -> pa.Table:
+        """Nothing is known of the bytes, so a sample's place in its tar stands in for them."""
+        if lottery.group_by:
+            raise self._no_ledger()
+        tar = os.fsencode(os.path.basename(shard.name)).hex()
+        places = pa.array([f"{tar} {place}" for place in shard.ids.tolist()], pa.string())
+        ids = shard.ids.astype(np.int64)
+        return lottery.facts(pa.table({"row": ids, "sha256": places, "original_sha256": places}))
+
     def condition(self, text: str) -> tuple[Condition, set[str]]:
         raise self._no_ledger()
 
     def _no_ledger(self) -> InputError:
         return InputError(
             f"{self.store.location} holds plain tars, which have no ledger columns. "
-            "Only a dataset that FLOW-DC downloaded can be filtered, stratified or weighted."
+            "Only a dataset that FLOW-DC downloaded can be filtered, grouped or weighted."
         )
 
 

@@ -9,7 +9,7 @@ import pydantic
 
 from flowdc.errors import InputError
 from flowdc.loaders.shards.dataset import ShardDataset
-from flowdc.loaders.shards.mixed import MixedDataset, stored_shards
+from flowdc.loaders.shards.mixed import MixedDataset, is_split_by_lots, stored_shards
 from flowdc.loaders.streams.batches import Samples
 from flowdc.loaders.streams.epochs import Epoch, Shuffle
 from flowdc.loaders.streams.local_order import WindowShape, layout_digest
@@ -18,6 +18,7 @@ from flowdc.loaders.streams.weights import SampleWeights
 VERSION = 1
 
 _NEW_EPOCH = "To train on regardless, load only the model, and call set_epoch with the next epoch."
+_EARLIER_SPLIT = "If an earlier release made its split, pass exact=True for the same one. "
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,16 +62,17 @@ def check_same_data(state: StreamState, dataset: Samples, weights: SampleWeights
     shards = stored_shards(dataset)
     if len(fingerprints) > 1 or len(dataset) != state.samples:
         former = {name for shard in shards or () for name in shard.tar.former_names}
+        earlier_split = _EARLIER_SPLIT * is_split_by_lots(dataset)
         if former and (state.shards is None or former.intersection(state.shards)):
             raise InputError(
                 f"The checkpoint is of other samples ({state.samples:,} of them) than this "
                 f"stream's {len(dataset):,}: samples were removed or updated since, so its order "
-                f"cannot be continued. {_NEW_EPOCH}"
+                f"cannot be continued. {earlier_split}{_NEW_EPOCH}"
             )
         raise InputError(
             f"The checkpoint is of other samples ({state.samples:,} of them) than this "
             f"stream's {len(dataset):,}. Use the same dataset, filter and split. "
-            "If the dataset has only gained shards, pass follow=True. "
+            f"{earlier_split}If the dataset has only gained shards, pass follow=True. "
             f"If samples were removed, its order cannot be continued. {_NEW_EPOCH}"
         )
     if not 0 < state.position < state.samples:

@@ -11,7 +11,10 @@ from typing import Any
 
 from flowdc.errors import FlowdcError, InputError
 from flowdc.files import write_atomically
+from flowdc.format.classes import class_name
+from flowdc.loaders.shards.dataset import ShardDataset
 from flowdc.loaders.shards.mixed import MixedDataset
+from flowdc.loaders.shards.relabelling import joined_classes
 from flowdc.loaders.streams.batches import Samples
 from flowdc.loaders.streams.checkpoint import VERSION, check_version
 from flowdc.loaders.streams.stream import DataStream
@@ -33,10 +36,18 @@ class DataCoordinator(Mapping[str, DataStream]):
     A mode is any name: training, validation, tournament, testing, inference. Give it a stream,
     or a dataset, which gets a stream with `options`. Such a stream gives every sample exactly
     once, in order, unless the mode's name begins with "train" or "pretrain", or is "fit".
+
+    In every mode, `cls` counts in `classes`: the training data's list, then what the others add.
     """
 
     def __init__(self, modes: Mapping[str, DataStream | Samples], **options: Any) -> None:
-        self._streams = {mode: _stream(mode, source, options) for mode, source in modes.items()}
+        training_first = sorted(modes, key=lambda mode: not _TRAINING.fullmatch(mode))
+        lists = filter(None, (_classes_of(modes[mode]) for mode in training_first))
+        self.classes = joined_classes([next(lists, []), *lists])
+        self._streams = {
+            mode: _stream(mode, _numbered_by(self.classes, mode, source), options)
+            for mode, source in modes.items()
+        }
         trains = any(_TRAINING.fullmatch(m) or isinstance(s, DataStream) for m, s in modes.items())
         if not trains and (options.get("shuffle") is True or options.get("weights") is not None):
             warnings.warn(
@@ -94,6 +105,26 @@ class DataCoordinator(Mapping[str, DataStream]):
         except ValueError as error:
             raise InputError(f"{path} is not a checkpoint that `save` wrote ({error}).") from None
         self.load_state_dict(state)
+
+
+def _classes_of(source: DataStream | Samples) -> list[str]:
+    dataset = source.dataset if isinstance(source, DataStream) else source
+    return dataset.classes if isinstance(dataset, ShardDataset | MixedDataset) else []
+
+
+def _numbered_by(
+    classes: list[str], mode: str, source: DataStream | Samples
+) -> DataStream | Samples:
+    for number, (own, shared) in enumerate(zip(_classes_of(source), classes, strict=False)):
+        if class_name(own) != class_name(shared):
+            if isinstance(source, ShardDataset | MixedDataset):
+                return source.with_classes(classes)
+            raise InputError(
+                f"Class {number} is {own!r} in the stream of mode {mode!r}, and {shared!r} in "
+                "another mode. Give that mode a dataset instead, or make its stream from "
+                "dataset.with_classes(training.classes)."
+            )
+    return source
 
 
 def _stream(mode: str, source: DataStream | Samples, options: dict[str, Any]) -> DataStream:

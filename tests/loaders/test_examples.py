@@ -61,7 +61,7 @@ def test_an_interrupted_torchrun_resumes_with_the_same_batches(demo, tmp_path):
     labelled = ShardDataset(demo, transform=lambda sample: sample["__key__"]).filter(
         "class_id >= 0"
     )
-    training, _ = labelled.split([0.9, 0.1], seed=0, stratify="class_id")
+    training, _ = labelled.split([0.9, 0.1], seed=0)
     for rank in range(2):
         stream = DataStream(training, 16, rank=rank, world_size=2)
         uninterrupted = [batch for _ in range(epochs) for batch in stream]

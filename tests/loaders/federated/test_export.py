@@ -148,12 +148,12 @@ def test_overwriting_is_asked_for_and_touches_only_its_own(source, tmp_path):
     ("flags", "complaint"),
     [
         ("--clients 0", "--clients cannot be '0'"),
-        ("--clients 60", "at most 54 clients"),
+        ("--clients 60", "at most 55 clients"),
         ("--alpha 0.1", "Add --scheme dirichlet"),
         ("--scheme dirichlet --alpha nan", "--alpha cannot be"),
         ("--scheme classes --classes-per-client 4", "from 1 to 3"),
         ("--scheme classes --classes-per-client 1 --clients 2", "from 2 to 3"),
-        ("--scheme shards --shards-per-client 20", "at most 10"),
+        ("--scheme shards --shards-per-client 20", "at most 11"),
         ("--scheme natural", "--by"),
         ("--scheme natural --by nobody", "no column 'nobody'"),
         ("--scheme natural --by observer --clients 6", "5 distinct values"),
@@ -169,10 +169,13 @@ def test_an_impossible_request_writes_nothing(source, tmp_path, capsys, flags, c
 
 
 def test_unsuitable_datasets_leave_nothing_behind(tmp_path):
+    out = tmp_path / "out"
     with pytest.raises(InputError, match="no labels"):
         federate(numbered_dataset(tmp_path / "bare"), tmp_path / "out")
     with pytest.raises(DatasetError, match="can be decoded"):
-        federate(numbered_dataset(tmp_path / "text", labels=["a"] * 25), tmp_path / "out")
+        federate(text := numbered_dataset(tmp_path / "text", labels=["a"] * 25), out, exact=True)
+    with pytest.raises(InputError, match=r"none fell to the server.*--exact"):
+        federate(text, out)
     assert list((tmp_path / "out").iterdir()) == []
 
 

@@ -23,7 +23,9 @@ BALANCED = np.repeat(np.arange(10), 200)
 
 def requests(scheme):
     common = {"scheme": st.just(scheme), "clients": st.integers(1, 8), "seed": st.integers(0)}
-    return st.fixed_dictionaries(common | SCHEMES[scheme]).map(make_options)
+    return st.fixed_dictionaries(common | {"exact": st.booleans()} | SCHEMES[scheme]).map(
+        make_options
+    )
 
 
 def counts_by_client(labels=BALANCED, groups=None, **options):
@@ -49,6 +51,7 @@ def dataset(tmp_path_factory):
 def test_every_scheme_is_disjoint_complete_and_repeatable(dataset, scheme, data):
     options = data.draw(requests(scheme))
     assume(scheme != "classes" or options.clients * options.classes_per_client >= 4)
+    options = options.model_copy(update={"val_fraction": 0.25})
     first, second = (make_plan(dataset, options) for _ in range(2))
     shares = [share.indices.tolist() for share in first.shares]
     assert sorted(row for share in shares for row in share) == list(range(3, 100))

@@ -76,6 +76,8 @@ def test_damage_is_named_by_key_or_else_by_place(tmp_path):
 def test_they_split_but_have_no_columns(tmp_path):
     write_tar(tmp_path / "0.tar", {f"{n}.txt": b"" for n in range(10)})
     dataset = ShardDataset(tmp_path)
-    assert [len(part) for part in dataset.split([0.7, 0.3])] == [7, 3]
+    assert [len(part) for part in dataset.split([0.7, 0.3], exact=True)] == [7, 3]
+    training, validation = dataset.split([0.7, 0.3])
+    assert list(validation) and list(dataset.without(validation.sample_list)) == list(training)
     with pytest.raises(InputError, match="no ledger columns"):
         dataset.filter("size > 0")

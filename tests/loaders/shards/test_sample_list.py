@@ -35,16 +35,16 @@ def test_wrong_requests_say_what_there_is(dataset):
         dataset.split([0.5, 0.5], stratify="yaer")
     with pytest.raises(InputError, match="add up to 1"):
         dataset.split([0.5, 0.6])
-    with pytest.raises(InputError, match=r"lacks 1 of the samples listed for '00000.tar'"):
-        dataset.select(SampleList("", {"00000.tar": [3, 30]}))
+    with pytest.raises(InputError, match="lacks 1 of the 2 listed samples"):
+        dataset.select(SampleList("", {"00000.tar": [3, 60]}))
 
 
 @given(
     st.lists(st.integers(0, 9), min_size=1, max_size=4).filter(any), st.integers(), st.booleans()
 )
-def test_splits_are_disjoint_complete_and_repeatable(dataset, weights, seed, stratified):
+def test_exact_splits_are_disjoint_complete_and_repeatable(dataset, weights, seed, stratified):
     fractions = [weight / sum(weights) for weight in weights]
-    options = {"seed": seed, "stratify": "label" if stratified else None}
+    options = {"seed": seed, "exact": True, "stratify": "label" if stratified else None}
     parts = [rows_of(part) for part in dataset.split(fractions, **options)]
     assert sorted(row for part in parts for row in part) == list(range(60))
     assert parts == [rows_of(part) for part in dataset.split(fractions, **options)]
@@ -56,15 +56,12 @@ def test_splits_are_disjoint_complete_and_repeatable(dataset, weights, seed, str
 
 
 def test_a_seed_means_the_same_split_in_every_release(dataset):
-    assert rows_of(dataset.split([0.9, 0.1], seed=1)[1]) == [1, 28, 43, 44, 48, 52]
-    assert rows_of(dataset.split([0.9, 0.1], seed=2, stratify="label")[1]) == [
-        4,
-        10,
-        13,
-        47,
-        50,
-        56,
-    ]
+    def validation(**options):
+        return rows_of(dataset.split([0.9, 0.1], **options)[1])
+
+    assert validation(seed=1) == [2, 12, 24, 45, 51, 54]
+    assert validation(seed=1, exact=True) == [1, 28, 43, 44, 48, 52]
+    assert validation(seed=2, stratify="label", exact=True) == [4, 10, 13, 47, 50, 56]
 
 
 @given(

@@ -18,8 +18,8 @@ def folder(tmp_path_factory):
     return numbered_dataset(tmp_path_factory.mktemp("coordinated"))
 
 
-def coordinate(folder, split_seed=0):
-    training, validation = ShardDataset(folder).split([0.8, 0.2], seed=split_seed)
+def coordinate(folder, split_seed=0, exact=True):
+    training, validation = ShardDataset(folder).split([0.8, 0.2], seed=split_seed, exact=exact)
     modes = {"probe": DataStream(range(9), 2), "training": training, "validation": validation}
     return DataCoordinator(modes, batch_size=3, seed=7, drop_last=True)
 
@@ -45,6 +45,8 @@ def test_one_file_restores_every_mode_even_after_a_move(folder, tmp_path):
 
 
 def test_a_version_1_checkpoint_resumes_with_the_batches_it_was_to_give(folder):
+    with pytest.raises(InputError, match="earlier release made its split, pass exact=True"):
+        coordinate(folder, exact=False).load(CHECKPOINTS / "version-1.json")
     data = coordinate(folder)
     data.load(CHECKPOINTS / "version-1.json")
     assert (data["training"].epoch, data["training"].position) == (2, 12)

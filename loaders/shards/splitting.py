@@ -1,0 +1,74 @@
+"""Dividing a dataset's samples: by their own lots, as exports do, or by position."""
+
+import math
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from flowdc.errors import InputError
+from flowdc.format.splits import LEFT_OUT, Draw, Lottery
+from flowdc.loaders.shards.catalog import Catalog
+from flowdc.loaders.shards.index import ShardIndex
+from flowdc.loaders.shards.selection import group_numbers
+from flowdc.loaders.shuffle import Indices, spread_order
+from flowdc.text import some_of
+
+Fractions = Sequence[float] | Mapping[str, float]
+Parts = npt.NDArray[np.signedinteger]
+
+
+def checked_shares(fractions: Fractions) -> list[float]:
+    shares = list(fractions.values() if isinstance(fractions, Mapping) else fractions)
+    if not all(share >= 0 for share in shares) or not math.isclose(sum(shares), 1):
+        raise InputError(f"Cannot split into {shares}. Give fractions that add up to 1.")
+    return shares
+
+
+def draw_lots(catalog: Catalog, shards: Sequence[ShardIndex], lottery: Lottery) -> Iterator[Draw]:
+    """A draw for each shard. Reading and hashing run outside the interpreter's lock."""
+
+    def draw(shard: ShardIndex) -> Draw:
+        return lottery.draw(catalog.split_facts(shard, lottery))
+
+    with ThreadPoolExecutor(16 if catalog.is_remote else min(os.cpu_count() or 1, 8)) as pool:
+        yield from pool.map(draw, filter(len, shards))
+
+
+def deal_exactly(groups: Indices, shares: Sequence[float], seed: int) -> Indices:
+    """The part that each sample falls in. Every group is divided as the whole is."""
+    sizes = np.diff(np.rint(np.cumsum([0, *shares]) * len(groups)).astype(np.int64))
+    parts = np.empty_like(groups)
+    parts[spread_order(groups, "split", seed)] = np.repeat(np.arange(len(sizes)), sizes)
+    return parts
+
+
+def warn_of_gaps(parts: Parts, shares: Sequence[float], strata: pa.ChunkedArray | None) -> None:
+    """Say what a split by lots leaves out, and where chance has left a part wanting."""
+    gaps = []
+    if twins := np.count_nonzero(parts == LEFT_OUT):
+        gaps.append(
+            f"{twins:,} samples are in no part, as an older one with the same bytes, or from the "
+            "same manifest row, is in another part than they would be."
+        )
+    groups, values = (None, None) if strata is None else group_numbers(strata)
+    for part, share in enumerate(shares):
+        if share and len(parts) and not (parts == part).any():
+            gaps.append(
+                f"No sample fell into part {part}: they are few, or were chosen by a split with "
+                "this seed. Give another seed, or exact=True."
+            )
+        elif groups is not None and values is not None:
+            is_due = np.bincount(groups) * share >= 1
+            is_due[groups[parts == part]] = False
+            if lacking := list(map(str, values.filter(is_due).to_pylist())):
+                gaps.append(
+                    f"Part {part} has no sample of {some_of(lacking)}, as strata are met only on "
+                    "average. If the dataset no longer changes, pass exact=True."
+                )
+    for gap in gaps:
+        warnings.warn(gap, stacklevel=3)
