@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from flowdc.parc.events import Request, Signal, Verdict
+from flowdc.parc.events import DENIALS, Request, Signal, Verdict
 
 
 class Circuit(Enum):
@@ -78,7 +78,7 @@ FIRST_WAIT, WAIT_GROWTH, MAX_WAIT = 0.25, 1.3, 15.0
 # "too many requests", or that served an earlier run, is alive and worth more.
 WAIT_PER_JOB, ALIVE_WAIT_PER_JOB = 0.1, 3.0
 
-_HTTP_FAILURES = (Signal.REFUSED, Signal.FORBIDDEN, Signal.PAGE, Signal.ERROR)
+_HTTP_FAILURES = (Signal.REFUSED, Signal.ERROR, *DENIALS)
 
 
 @dataclass(slots=True)

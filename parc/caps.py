@@ -1,5 +1,6 @@
 """The limits that PARC is told, and so need not find: the user's, and those a host announces."""
 
+import math
 import sys
 from dataclasses import dataclass
 from typing import Any
@@ -15,9 +16,10 @@ class Caps:
 
     __slots__ = ("connections", "is_fixed", "policy", "rate", "share", "slack")
 
-    def __init__(self, policy: Policy, share: float = 1.0) -> None:
+    def __init__(self, policy: Policy, share: float = 1.0, ceiling: float = math.inf) -> None:
+        """`ceiling` is a rate to stay under, as the host has refused a little above it."""
         self.policy, self.share = policy, share
-        self.rate, self.is_fixed = policy.rate_cap * share, bool(policy.fixed_rate)
+        self.rate, self.is_fixed = min(policy.rate_cap * share, ceiling), bool(policy.fixed_rate)
         total = policy.max_connections
         self.connections = max(1, int(round(total * share, 9))) if total else sys.maxsize
         # A crawl delay is a gap, which must hold between any two requests.
@@ -27,6 +29,8 @@ class Caps:
     def rate_bound(self) -> Bound:
         """Which of the caps on the rate is the lowest."""
         policy = self.policy
+        if self.rate < policy.rate_cap * self.share:
+            return Bound.REFUSALS
         if policy.rate_cap == policy.fixed_rate:
             return Bound.FIXED_RATE
         return Bound.MAX_RATE if policy.rate_cap == policy.max_rate else Bound.CRAWL_DELAY

@@ -17,12 +17,12 @@ from flowdc.parc.breaker import (
 )
 from flowdc.parc.caps import Allowance, Caps
 from flowdc.parc.estimators.background import USUAL_ERRORS
-from flowdc.parc.estimators.blame import DENIALS, SAMPLE, Blame
+from flowdc.parc.estimators.blame import SAMPLE, Blame
 from flowdc.parc.estimators.latency import LatencyWindow
 from flowdc.parc.estimators.limits import Limits
 from flowdc.parc.estimators.loss import UNWITNESSED, LossDetector, overdue_after
 from flowdc.parc.estimators.traffic import Traffic
-from flowdc.parc.events import Policy, Quota, Request, Signal, T
+from flowdc.parc.events import DENIALS, Policy, Quota, Request, Signal, T
 from flowdc.parc.memory import Learned, Lessons, Memory
 from flowdc.parc.pacer import MAX_SLACK, Pacer
 from flowdc.parc.states import TRANSITIONS, Event, State
@@ -148,9 +148,17 @@ class HostController:
         return was_lost
 
     def on_answer(
-        self, request: Request[Any], now: float, seconds: float | None, lagged: bool
+        self,
+        request: Request[Any],
+        now: float,
+        seconds: float | None,
+        lagged: bool,
+        denial: Signal | None = None,
     ) -> None:
-        """`seconds` is the response time, if it is an item's. If `lagged`, it may be too long."""
+        """`seconds` is the response time, if it is an item's. If `lagged`, it may be too long.
+
+        A `denial` that we believe counts as served, but a run of them still opens the circuit.
+        """
         pacer, is_probe = self.pacer, request is self._probe
         if pacer.next_at <= now:
             if self.in_flight >= self.window:  # time spent waiting for the window is not made up
@@ -165,7 +173,11 @@ class HostController:
         if request.epoch != self.epoch:
             return
         circuit = self.breaker.circuit
-        self.breaker.on_answer(request, is_probe)
+        if denial:
+            self.breaker.on_failure(denial, request.serial, request.sent_at, now, is_refusal=False)
+            self._follow_circuit()
+        else:
+            self.breaker.on_answer(request, is_probe)
         if is_probe:
             if circuit is not Circuit.SUSPECT:
                 began, duration = self.breaker.shut_at, self.traffic.duration
