@@ -67,6 +67,9 @@ class TlsLayer(asyncio.Protocol, asyncio.Transport):
     def resume_reading(self) -> None:
         self._below.resume_reading()
 
+    def get_extra_info(self, name: str, default: Any = None) -> Any:
+        return self._below.get_extra_info(name, default)
+
     def is_closing(self) -> bool:
         return bool(self._below.is_closing())
 
