@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flowdc.errors import DatasetError
+from flowdc.format.audit import Audit
 from flowdc.format.names import INFO_FILE, ITEM_SUFFIXES, Kind, Layout
 from flowdc.format.records import Count, decode_record, encode_indented
 from flowdc.storage import Store
@@ -64,6 +65,7 @@ class DatasetInfo:
     revision: int = 0  # counts the choices, updates and removals
     partition_revisions: list[int] = field(default_factory=list)  # when each last changed
     next_key: Count | None = None
+    audit: Audit | None = None  # None if the outcomes have never been audited
     first_fingerprint: str | None = None  # of the first manifest; loaders' checkpoints hash it
     earlier_columns: list[Columns] = field(default_factory=list)  # before updates, newest first
     takedowns: int = 0  # the lines of removed.jsonl
