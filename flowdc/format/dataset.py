@@ -71,6 +71,11 @@ class Dataset:
         """Whether an update or a removal has changed its partition since the shard was made."""
         return summary.revision < self.info.revision_of(summary.partition)
 
+    @property
+    def awaits_audit(self) -> bool:
+        """Whether outcomes are still provisional. A row may then have two items for a while."""
+        return bool(self.info.audit and self.info.audit.is_open)
+
     def ledger(self, stem: str, columns: Sequence[str] | None = None) -> pa.Table:
         name = ledger_name(stem)
         try:
@@ -146,7 +151,7 @@ class Dataset:
 
     def is_finished(self, summaries: Sequence[Summary]) -> bool:
         is_settled = settled_rows(self.tally(summaries)) == self.info.rows
-        is_changing = any(map(self.awaits_rewrite, summaries))
+        is_changing = any(map(self.awaits_rewrite, summaries)) or self.awaits_audit
         return is_settled and not is_changing and not self.awaited_replacements(summaries)
 
     def _summary_if_sound(self, stem: str) -> Summary | None:
