@@ -19,9 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from rich.console import Console
 
-    from flowdc.manager.report.page import write_report
+    from flowdc.manager import overview
 
     with Console(stderr=True).status("Reading the shards"):
-        path = write_report(args.dataset, args.output)
+        path = overview.report(args.dataset, args.output)
     print(f"Open {printable(path)} in a browser.")
     return 0

@@ -7,7 +7,7 @@ from flowdc.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("output", metavar="OUT", help="a dataset's folder or s3:// URL")
+    parser.add_argument("output", metavar="OUT", help="a dataset's or an export's folder, or s3:// URL")
     parser.add_argument(
         "--repair",
         action="store_true",
@@ -17,9 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     trim_startup()
-    from flowdc.manager.verify import verify_dataset
+    from flowdc.manager import overview
 
-    found = verify_dataset(args.output, repair=args.repair)
+    found = overview.verify(args.output, repair=args.repair)
     for stem, fault in found.damaged.items():
         print(f"Shard {stem}: {printable(fault)}.")
     for stem, fault in found.restored.items():
@@ -30,7 +30,9 @@ def run(args: argparse.Namespace) -> int:
     print(f"{sound:,} of {found.shards:,} shards are sound, with {found.samples:,} samples.")
     if found.unread_tars:
         print(f"{found.unread_tars:,} tars were not checked: their destination cannot be read.")
-    if found.damaged and not args.repair:
+    if not found.ok and (remedy := overview.remedy_for_export(args.output)):
+        print(printable(remedy))
+    elif found.damaged and not args.repair:
         print("Run this again with --repair, then run the download again.")
     elif found.unsettled_rows or found.damaged:
         print(f"{found.unsettled_rows:,} rows have no final outcome. Run the download again.")

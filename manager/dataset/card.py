@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import yaml
 
 from flowdc.format.info import DatasetInfo
-from flowdc.format.ledger import HINT_PREFIX, NO_CLASS, RESERVED_NAMES
+from flowdc.format.ledger import NO_CLASS, RESERVED_NAMES
 from flowdc.format.names import CARD_FILE, SIZES_FILE
 from flowdc.format.patterns import tar_pattern
 from flowdc.format.records import encode_indented
@@ -20,13 +20,17 @@ from flowdc.settings.export import ExportFormat
 from flowdc.text import format_bytes, printable
 from flowdc.worker.http.content import EXTENSIONS
 
+METADATA_FILE = "metadata.parquet"  # of an export in folders
+
 _DATA_FILES = {"folders": "*/*", "parquet": "[0-9]*.parquet"}  # the others have tars
+_JOINED_KINDS = ("image", "audio", "video", "pdf")  # Hugging Face reads their METADATA_FILE
 _LICENCE = re.compile(r"licen[cs]e|^rights$", re.IGNORECASE)
 _ATTRIBUTION = re.compile(
     r"attribution|creator|rights.?holder|copyright|author|photographer|artist|credit|publisher"
     r"|recorded.?by|^owner|^observer",
     re.IGNORECASE,
 )
+_NOT_THE_MANIFESTS = RESERVED_NAMES | {"exif", "width", "height"}  # with img2dataset's own
 _CLASSES_LISTED, _LICENCES_LISTED, _CREDITS_LISTED = 50, 30, 10
 _VALUES_KEPT = 20_000  # of a column that may have millions
 _LONGEST_TEXT = 200
@@ -63,10 +67,10 @@ class Card:
         self._has_irregular_columns |= any(
             column.null_count or pa.types.is_nested(column.type)
             for name, column in zip(samples.column_names, samples.columns, strict=True)
-            if name not in RESERVED_NAMES and not name.startswith(HINT_PREFIX)
+            if name not in _NOT_THE_MANIFESTS
         )
         for name in self.columns_among(samples.column_names):
-            if name != "size":
+            if name != "size" and name in samples.column_names:
                 self._count(name, samples[name])
 
     def files(self) -> dict[str, bytes]:
@@ -92,22 +96,22 @@ class Card:
             self._pruned.add(name)
 
     def _front_matter(self) -> dict[str, Any]:
-        pattern = _DATA_FILES.get(self._format, "[0-9]*.tar")
-        paths = [
-            {"split": s or "train", "path": _within(s, pattern)} for s in self._sizes or [None]
-        ]
+        paths = [{"split": s or "train", "path": self._paths(s)} for s in self._sizes or [None]]
         config: dict[str, Any] = {"config_name": "default", "data_files": paths}
         # `datasets` caches a folder by this block, and would go on giving removed samples.
         state = repr([self._info.to_json(), dict(self._sizes), self._bytes]).encode()
         config["description"] = f"State {hashlib.sha256(state).hexdigest()[:12]}"
         matter: dict[str, Any] = {"configs": [config]}
-        if self._format == "folders" and self._info.kind == "image":
-            config["drop_labels"] = not self._info.classes
         if members := self._irregular_members():
             dtypes = members | {"__key__": "string", "__url__": "string"}
             features = [{"name": name, "dtype": dtype} for name, dtype in dtypes.items()]
             matter["dataset_info"] = {"features": features}
         return matter
+
+    def _paths(self, split: str | None) -> str | list[str]:
+        items = _within(split, _DATA_FILES.get(self._format, "[0-9]*.tar"))
+        is_joined = METADATA_FILE in self._sizes.get(split, ()) and self._info.kind in _JOINED_KINDS
+        return [items, _within(split, METADATA_FILE)] if is_joined else items
 
     def _irregular_members(self) -> dict[str, str]:
         """The members' types, where Hugging Face would guess wrong from the first five samples."""
@@ -136,10 +140,15 @@ class Card:
             yield from self._classes()
         yield "## Licences and attribution"
         credits = [name for name in self._values if name not in ("class_id", "content_type")]
+        holders = (
+            f"The rows of `{METADATA_FILE}`"
+            if self._format == "folders"
+            else "The ledgers, or the samples' metadata,"
+        )
         yield "The items belong to their owners. " + (
-            "The ledgers, or the samples' metadata, have these columns for each sample."
+            f"{holders} have these columns for each sample."
             if credits
-            else "The manifest names no licences, so check them before you share the items."
+            else "No licences are named here, so check them before you share the items."
         )
         for name in sorted(credits, key=lambda name: not _LICENCE.search(name)):
             yield from self._credits(name)

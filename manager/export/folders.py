@@ -1,19 +1,167 @@
-"""`--format folders`: a file for each item, in a folder for each class."""
+"""`--format folders`: a file for each item, in a folder for each class, and a table of them."""
 
+import itertools
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
+from flowdc.errors import InputError
 from flowdc.format.info import DatasetInfo
-from flowdc.format.names import UNLABELLED_FOLDER
+from flowdc.format.ledger import FOLDER_HINT
+from flowdc.format.names import UNLABELLED_FOLDER, sample_key
+from flowdc.manager.dataset.card import METADATA_FILE
+from flowdc.manager.export.parquet import described, sample_columns
+from flowdc.manager.export.places import deliver, files_in_folders
 from flowdc.manager.export.samples import read_samples
+from flowdc.manager.export.stored_split import (
+    Keys,
+    StoredSplit,
+    digest_of,
+    open_parquet,
+    row_groups,
+)
+from flowdc.protocol.copies import hint
+from flowdc.storage import Store
+from flowdc.text import some_of
 from flowdc.worker.http.body import chunks_of
-from flowdc.worker.shard.partition import Partition
+from flowdc.worker.http.content import EXTENSIONS
+from flowdc.worker.shard.partition import as_json, python_values
+
+_KEEPER = ".keep"  # S3 and git have no empty folders
+_NO_TABLE = "*/*"
+_ITEM = re.compile(r"[^/]+/([0-9]{12})\.\w+")
+_LISTED_AT_ONCE = 100_000
+_CHUNK = 1 << 20
+# Hugging Face opens a file for each value of a column, or a nested field, that is named so.
+_NAMES_A_FILE = re.compile(r"(^|_)file_names?$")
 
 
 def write_folders(rows: pa.Table, info: DatasetInfo, stem: str, into: Path) -> None:
-    folders = Partition(rows, info.columns).folders or [None] * len(rows)
-    for folder, sample in zip(folders, read_samples(rows, into), strict=True):
-        (home := into / (folder or UNLABELLED_FOLDER)).mkdir(exist_ok=True)
-        with (home / f"{sample.key}.{sample.extension}").open("wb") as file:
+    for name, sample in zip(_file_names(rows), read_samples(rows, into), strict=True):
+        (into / name).parent.mkdir(exist_ok=True)
+        with (into / name).open("wb") as file:
             file.writelines(chunks_of(sample.body))
+
+
+def write_metadata(partitions: Iterable[pa.Table], info: DatasetInfo, into: Path) -> None:
+    """As parquet: from CSV or JSON, Hugging Face would guess the types anew for each split."""
+    tables = (_metadata(rows, info) for rows in partitions)
+    first = next(tables)
+    schema = first.schema.with_metadata(described(info, {}))
+    with pq.ParquetWriter(into / METADATA_FILE, schema) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table)
+
+
+def lacking_folders(partitions: dict[str, list[Path]]) -> dict[str, set[str]]:
+    """For each split, given its partitions, the class folders that only other splits have."""
+    held = {
+        split: {folder for path in paths for folder in _folders_in(path)}
+        for split, paths in partitions.items()
+    }
+    every = set[str]().union(*held.values())
+    return {split: every - folders for split, folders in held.items() if folders != every}
+
+
+def refusal(lacking: dict[str, set[str]]) -> InputError:
+    """torchvision's ImageFolder numbers the classes by their places among a split's folders."""
+    gaps = "; ".join(f'"{split}" of {some_of(folders)}' for split, folders in lacking.items())
+    return InputError(
+        f"Some splits would have no sample of some classes: {gaps}. torchvision's ImageFolder "
+        "would then give a class another number in each split. Add --allow-empty-classes, and "
+        "read with ImageFolder(..., allow_empty=True). Or leave rare classes out with --where, "
+        "or use another --format, which stores the numbers."
+    )
+
+
+def keep_folders(folders: Iterable[str], store: Store, scratch: Path) -> None:
+    """Have these class folders stay without a sample, so that the others keep their numbers."""
+    for folder in folders:
+        (scratch / folder).mkdir(parents=True, exist_ok=True)
+        (scratch / folder / _KEEPER).touch()
+    deliver(scratch, store, is_many=True)
+
+
+def is_in_class_folder(name: str) -> bool:
+    """Whether this format writes files with such a name."""
+    return bool(_ITEM.fullmatch(name)) or name.endswith(f"/{_KEEPER}")
+
+
+class FoldersSplit(StoredSplit):
+    def listings(self) -> Iterator[tuple[str, pa.Table]]:
+        if self.store.sizes(METADATA_FILE):
+            with open_parquet(self.store, METADATA_FILE) as file:
+                for group in row_groups(file):
+                    yield METADATA_FILE, self._as_ledger(group)
+            return
+        items = self._items()  # release 0.2 wrote no table
+        while batch := list(itertools.islice(items, _LISTED_AT_ONCE)):
+            names, keys, sizes = zip(*batch, strict=True)
+            folders = [name.partition("/")[0] for name in names]
+            table = pa.table({"file_name": names, "key": keys, "size": sizes, "folder": folders})
+            yield _NO_TABLE, self._as_ledger(table)
+
+    def digests(self, file: str, samples: pa.Table) -> list[str | None]:
+        return list(map(self._digest, samples["file_name"].to_pylist()))
+
+    def drop(self, file: str, keys: Keys, scratch: Path) -> None:
+        """The items are found by their keys, as a user may have moved one to another class."""
+        gone, doomed, in_use = set(map(sample_key, keys.tolist())), [], set()
+        for name, key, _ in self._items():
+            if key in gone:
+                doomed.append(name)
+            else:
+                in_use.add(name.partition("/")[0])
+        keep_folders({name.partition("/")[0] for name in doomed} - in_use, self.store, scratch)
+        for name in doomed:
+            self.store.remove(name)
+        if file != _NO_TABLE:
+            self._drop_rows(file, keys, scratch)
+
+    def _items(self) -> Iterator[tuple[str, str, int]]:
+        """Each one's name, key and size."""
+        for name, size in files_in_folders(self.store):
+            if match := _ITEM.fullmatch(name):
+                yield name, match[1], size
+
+    def _digest(self, name: str) -> str | None:
+        try:
+            with self.store.open(name) as file:
+                return digest_of(iter(lambda: file.read(_CHUNK), b""))
+        except FileNotFoundError:
+            return None
+
+
+def _folders(rows: pa.Table) -> pa.Array | pa.ChunkedArray:
+    if FOLDER_HINT not in rows.column_names:
+        return pa.repeat(UNLABELLED_FOLDER, len(rows))
+    return rows[FOLDER_HINT].fill_null(UNLABELLED_FOLDER)
+
+
+def _folders_in(partition: Path) -> list[str]:
+    with pq.ParquetFile(partition) as file:
+        return list(pc.unique(_folders(file.read(["row", FOLDER_HINT]))).to_pylist())
+
+
+def _file_names(rows: pa.Table) -> list[str]:
+    columns = (_folders(rows), rows["row"], rows[hint("content_type")])
+    return [
+        f"{folder}/{sample_key(row)}.{EXTENSIONS.get(content_type, 'bin')}"
+        for folder, row, content_type in zip(*(c.to_pylist() for c in columns), strict=True)
+    ]
+
+
+def _metadata(rows: pa.Table, info: DatasetInfo) -> pa.Table:
+    table, columns = sample_columns(rows, info), {"file_name": pa.array(_file_names(rows))}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_nested(column.type) and "file_name" in str(column.type):
+            column = pa.array(map(as_json, python_values(column)), pa.string())
+        if _NAMES_A_FILE.search(name):
+            while name in table.column_names:
+                name += "_"
+        columns[name] = column
+    return pa.table(columns)

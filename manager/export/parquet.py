@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from flowdc.encoding import decode_text
 from flowdc.errors import DatasetError
 from flowdc.format.info import DatasetInfo
-from flowdc.format.names import ledger_name, sample_key
+from flowdc.format.names import Kind, ledger_name, sample_key
 from flowdc.format.records import encode_record
 from flowdc.manager.export.samples import (
     Sample,
@@ -19,6 +20,13 @@ from flowdc.manager.export.samples import (
     ledger_column,
     manifest_columns,
     read_samples,
+)
+from flowdc.manager.export.stored_split import (
+    Keys,
+    StoredSplit,
+    digest_of,
+    open_parquet,
+    row_groups,
 )
 from flowdc.protocol.copies import hint
 from flowdc.worker.shard.partition import Partition
@@ -30,26 +38,68 @@ _FEATURES = {"image": "Image", "audio": "Audio", "video": "Video", "pdf": "Pdf"}
 
 def write_parquet(rows: pa.Table, info: DatasetInfo, stem: str, into: Path) -> None:
     """With the features of Hugging Face, which then decodes the items and names the classes."""
-    item = "data" if info.kind == "any" else info.kind
+    item = item_column(info.kind)
     features: dict[str, Any] = {item: {"_type": _FEATURES[item]}} if item in _FEATURES else {}
-    ours = {"key": pa.array(map(sample_key, rows["row"].to_pylist())), "url": rows["url"]}
-    if info.columns.label:
-        ours["label"] = rows["class_id"].cast(pa.int64())
-        features["label"] = {"_type": "ClassLabel", "names": info.classes}
-    if info.columns.caption:
-        ours["caption"] = pa.array(Partition(rows, info.columns).captions, pa.string())
-    others = manifest_columns(rows, info.columns.url, info.columns.label, info.columns.caption)
-    table = joined(ours, others, also_taken=item)
+    table = sample_columns(rows, info)
     item_type = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
     item_type = {"text": pa.string(), "data": pa.binary()}.get(item, item_type)
-    metadata = {"huggingface": encode_record({"info": {"features": features}})}
-    schema = pa.schema([pa.field(item, item_type), *table.schema], metadata)
+    schema = pa.schema([pa.field(item, item_type), *table.schema], described(info, features))
     cells = map(_cell(item), read_samples(rows, into), ledger_column(rows, "item_charset"))
     with pq.ParquetWriter(into / ledger_name(stem), schema) as writer:
-        for group in _row_groups(rows[hint("size")].to_pylist()):
+        for group in _cut_into_groups(rows[hint("size")].to_pylist()):
             items = pa.array(itertools.islice(cells, len(group)), item_type, size=len(group))
             columns = table.slice(group.start, len(group)).columns
             writer.write_table(pa.table([items, *columns], schema=schema))
+
+
+def item_column(kind: Kind) -> str:
+    return "data" if kind == "any" else kind
+
+
+def sample_columns(rows: pa.Table, info: DatasetInfo) -> pa.Table:
+    """All that is said of a partition's samples, beside their items."""
+    ours = {"key": pa.array(map(sample_key, rows["row"].to_pylist())), "url": rows["url"]}
+    if info.columns.label:
+        ours["label"] = rows["class_id"].cast(pa.int64())
+    if info.columns.caption:
+        ours["caption"] = pa.array(Partition(rows, info.columns).captions, pa.string())
+    ours["size"], ours["sha256"] = rows[hint("size")], rows[hint("sha256")]
+    ours["original_sha256"] = pc.coalesce(rows[hint("original_sha256")], ours["sha256"])
+    others = manifest_columns(rows, info.columns.url, info.columns.label, info.columns.caption)
+    return joined(ours, others, also_taken=item_column(info.kind))
+
+
+def described(info: DatasetInfo, features: dict[str, Any]) -> dict[str, bytes]:
+    """A schema's metadata, from which Hugging Face takes `features` and the classes' names."""
+    if info.columns.label:
+        features = features | {"label": {"_type": "ClassLabel", "names": info.classes}}
+    return {"huggingface": encode_record({"info": {"features": features}})}
+
+
+class ParquetSplit(StoredSplit):
+    def listings(self) -> Iterator[tuple[str, pa.Table]]:
+        item, sizes = item_column(self.description.kind), self.store.sizes()
+        for name in self._tables():
+            with open_parquet(self.store, name) as file:
+                table = pa.concat_tables(
+                    row_groups(file, [n for n in file.schema_arrow.names if n != item])
+                )
+            if "size" not in table.column_names:  # as release 0.2 wrote it
+                table = table.append_column(
+                    "size", pa.repeat(sizes[name] // len(table), len(table))
+                )
+            yield name, self._as_ledger(table)
+
+    def digests(self, file: str, samples: pa.Table) -> list[str | None]:
+        item, digests = item_column(self.description.kind), list[str | None]()
+        with open_parquet(self.store, file) as parquet:
+            for group in row_groups(parquet, [item]):
+                cells = pc.struct_field(group[item], "bytes") if item in _FEATURES else group[item]
+                digests += (digest_of([body]) for body in cells.cast(pa.binary()).to_pylist())
+        return digests
+
+    def drop(self, file: str, keys: Keys, scratch: Path) -> None:
+        self._drop_rows(file, keys, scratch, item_column(self.description.kind))
 
 
 def _cell(item: str) -> Callable[[Sample, str | None], object]:
@@ -63,7 +113,7 @@ def _cell(item: str) -> Callable[[Sample, str | None], object]:
     return cell
 
 
-def _row_groups(sizes: list[int]) -> Iterator[range]:
+def _cut_into_groups(sizes: list[int]) -> Iterator[range]:
     start, total = 0, 0
     for end, size in enumerate(sizes, 1):
         total += size

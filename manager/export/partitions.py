@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flowdc.files import sync
+from flowdc.format.splits import LEFT_OUT
 from flowdc.manager.dataset.plan import partition_path
-from flowdc.manager.export.arrangement import LEFT_OUT, Arrangement
+from flowdc.manager.export.arrangement import Arrangement
 from flowdc.manager.export.source import Source
 from flowdc.manager.planning.sorter import Sorter
 

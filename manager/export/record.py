@@ -12,8 +12,9 @@ from flowdc.format.names import CARD_FILE, EXPORT_FILE, shard_stem
 from flowdc.format.patterns import tar_pattern
 from flowdc.format.records import decode_record, encode_record
 from flowdc.manager.export.request import Request
+from flowdc.manager.export.stored_split import Description
 from flowdc.settings import ImageOptions
-from flowdc.settings.export import ExportSettings
+from flowdc.settings.export import ExportFormat, ExportSettings
 from flowdc.storage import FolderStore, Store
 from flowdc.text import printable, some_of
 
@@ -51,7 +52,7 @@ class Export:
 
 @dataclass(frozen=True)
 class ExportRecord:
-    """It holds digests alone, as the folder may be published."""
+    """It holds nothing of any sample, and no path, as the folder may be published."""
 
     source: str
     options: str
@@ -60,7 +61,9 @@ class ExportRecord:
     samples: dict[str, int] = field(default_factory=dict)
     shards: dict[str, int] = field(default_factory=dict)
     left_out: dict[str, int] = field(default_factory=dict)
-    tied_groups: int = 0
+    format: ExportFormat | None = None  # release 0.2 recorded neither this nor the description
+    description: Description | None = None
+    is_changing: bool = False  # a removal has begun, and not ended
 
     @property
     def identity(self) -> str:
@@ -71,6 +74,13 @@ class ExportRecord:
         destination.put(scratch / EXPORT_FILE, EXPORT_FILE)
 
 
+def read_record(store: Store) -> ExportRecord | None:
+    try:
+        return decode_record(store.read(EXPORT_FILE), ExportRecord)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+
+
 def open_record(
     destination: Store, source_version: str, request: Request, settings: ExportSettings
 ) -> tuple[ExportRecord, bool]:
@@ -78,9 +88,7 @@ def open_record(
     images = {f.name: getattr(settings, f.name) for f in dataclasses.fields(ImageOptions)}
     chosen = {name: value for name, value in images.items() if value != getattr(ImageOptions, name)}
     options = json_digest([settings.format, request, chosen])
-    try:
-        record = decode_record(destination.read(EXPORT_FILE), ExportRecord)
-    except (FileNotFoundError, ValueError):
+    if not (record := read_record(destination)):
         _check_unused(destination)
         return ExportRecord(source_version, options, datetime.now(UTC).isoformat()), True
     if (record.source, record.options) != (source_version, options):

@@ -3,36 +3,35 @@
 import dataclasses
 import os
 import shutil
-import tempfile
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-import pyarrow.parquet as pq
-
-from flowdc.errors import InputError
+from flowdc.errors import DatasetError, InputError
 from flowdc.files import write_atomically
 from flowdc.format.dataset import Dataset
+from flowdc.format.exports import ExportNote, forget_export, note_export, settled
 from flowdc.format.info import DatasetInfo
-from flowdc.format.names import EXPORT_FILE, ledger_name, shard_stem, tar_name
+from flowdc.format.names import EXPORT_FILE
 from flowdc.format.records import decode_record, encode_record
-from flowdc.manager.dataset.card import Card
-from flowdc.manager.dataset.destination.publisher import put_card
+from flowdc.format.splits import split_order
 from flowdc.manager.dataset.plan import partition_path
 from flowdc.manager.dataset.state import StateFolder, locked
 from flowdc.manager.engines import credentials
 from flowdc.manager.export.arrangement import arrange
 from flowdc.manager.export.boxes import check_boxes_can_be_placed
 from flowdc.manager.export.converting import convert
+from flowdc.manager.export.folders import keep_folders, lacking_folders, refusal
 from flowdc.manager.export.partitions import write_partitions
 from flowdc.manager.export.places import Places
 from flowdc.manager.export.record import Export, open_record
 from flowdc.manager.export.request import NO_SPLIT, Request
 from flowdc.manager.export.shards import exported_info, write_shards
 from flowdc.manager.export.source import Source
+from flowdc.manager.export.stored import StoredExport
+from flowdc.manager.export.stored_split import Description
 from flowdc.manager.run import OnProgress
-from flowdc.protocol.copies import hint
 from flowdc.settings import ClusterOptions, ImageOptions, LocalOptions, Settings
 from flowdc.settings.export import ExportSettings
 from flowdc.storage import Store, is_s3
@@ -82,6 +81,19 @@ class _Exporter:
         self._record, self._is_new = open_record(
             places.destination, source.version, request, settings
         )
+        if self._record.is_changing:
+            raise DatasetError(
+                f"A removal in {places.destination.location} is unfinished. Run it again."
+            )
+        is_of_earlier_release = not (self._is_new or self._record.description)
+        description = Description(source.info.kind, source.info.columns, source.info.classes)
+        self._record = dataclasses.replace(
+            self._record, format=settings.format, description=description
+        )
+        if is_of_earlier_release and not self._record.finished:
+            self._stored().delete()  # its files have other columns, and may hold secrets
+            self._is_new = True
+            self._record = dataclasses.replace(self._record, samples={}, shards={})
         self._left_out: Counter[str] = Counter()
 
     def run(self) -> Export:
@@ -96,15 +108,21 @@ class _Exporter:
                     if self._is_new or self._record.finished:
                         self._places.remove_work()
         record, warnings = self._record, []
+        if not note_export(self._source.info.identity, self._note()):
+            warnings.append(
+                "The export could not be recorded, as neither the dataset nor $XDG_STATE_HOME can "
+                "be written. A takedown in the dataset will not reach it."
+            )
         if not self._source.is_finished:
             warnings.append("The dataset is unfinished. The export has what is stored so far.")
         warnings += [
             f'No sample fell into "{split}".' for split, n in record.samples.items() if not n
         ]
-        if record.tied_groups and self._request.group_by:
+        shares = self._request.shares
+        if split_order(shares, self._source.info) != split_order(shares):
             warnings.append(
-                f"Identical bytes occur in {record.tied_groups:,} groups, and keep them together, "
-                "which can skew the shares. --drop-placeholders or --dedupe-content unties them."
+                "An earlier release made this dataset, and its samples keep their splits. "
+                "For the same ones from ShardDataset.split, give it the shares by name."
             )
         return Export(
             location=self._places.destination.location,
@@ -137,24 +155,61 @@ class _Exporter:
             request = dataclasses.replace(request, where=None, drop_placeholders=False)
         folders = {split: self._places.folder_of(split) for split in request.shares}
         sizes = self._arranged("splits", source, request, folders)
+        if self._settings.format == "folders":
+            self._check_classes(sizes)
         self._save(
             finished=False,
             samples={split: sum(rows) for split, rows in sizes.items()},
             shards={split: len(rows) for split, rows in sizes.items()},
             left_out=dict(self._left_out),
         )
-        infos = {}
         for split in filter(sizes.get, sizes):
             store = self._places.store_of(split)
             settings = self._task_settings(store, images=False)
-            infos[split] = info = self._info(source, settings, sizes[split], split)
+            info = self._info(source, settings, sizes[split], split)
+            if len(request.shares) > 1:  # so that splitting this part again draws new lots
+                info = dataclasses.replace(info, split_seeds=[*info.split_seeds, request.seed])
             if self._settings.format == "webdataset":
                 self._copy(folders[split], info, settings, source)
             else:
                 convert(folders[split], info, store, self._settings)
-        if self._settings.format != "webdataset" or NO_SPLIT not in infos:
-            self._write_card(infos)
-        self._save(finished=True)
+        self._save(finished=True, samples=self._stored().describe())
+
+    def _stored(self) -> StoredExport:
+        return StoredExport(self._places.destination.location, self._record)
+
+    def _note(self) -> ExportNote:
+        stored = self._stored()
+        splits = stored.splits if self._record.finished and stored.format == "webdataset" else []
+        datasets = filter(None, map(stored.dataset_of, splits))
+        return ExportNote(
+            source=settled(self._source.dataset.store.location),
+            location=settled(stored.location),
+            created_at=self._record.created_at,
+            datasets={settled(d.store.location): d.info.identity for d in datasets},
+        )
+
+    def _check_classes(self, sizes: dict[str, list[int]]) -> None:
+        """Every split in folders needs the same folders."""
+        plans = {split: StateFolder.of(self._places.folder_of(split)).plan for split in sizes}
+        lacking = lacking_folders(
+            {
+                split: [partition_path(plans[split], index) for index in range(len(rows))]
+                for split, rows in sizes.items()
+                if rows
+            }
+        )
+        if lacking and not self._settings.allow_empty_classes and not self._record.samples:
+            self._give_up(refusal(lacking))
+        for split, folders in lacking.items():
+            keep_folders(folders, self._places.store_of(split), self._places.work / "keepers")
+
+    def _give_up(self, error: InputError) -> NoReturn:
+        """Leave nothing behind."""
+        self._is_new = True
+        self._places.destination.remove(EXPORT_FILE)
+        forget_export(self._source.info.identity, self._note())
+        raise error
 
     def _staged(self) -> Source:
         """The wanted samples with the image options applied, as a dataset of their own."""
@@ -172,9 +227,7 @@ class _Exporter:
         info = self._info(source, settings, sizes[NO_SPLIT], "staging")
         failures = self._copy(folder, info, settings, source)
         if sum(failures.values()) == info.rows:
-            self._is_new = True  # so that it leaves nothing
-            self._places.destination.remove(EXPORT_FILE)
-            raise InputError(f"The image options leave no sample: {', '.join(failures)}.")
+            self._give_up(InputError(f"The image options leave no sample: {', '.join(failures)}."))
         self._left_out.update(failures)
         return Source(folder)
 
@@ -187,7 +240,7 @@ class _Exporter:
             shutil.rmtree(scratch := self._places.work / "scratch", ignore_errors=True)
             scratch.mkdir()
             arrangement = arrange(source, request, scratch)
-            self._save(tied_groups=arrangement.tied_groups)
+            self._save()
             plans = {split: StateFolder.of(folder).plan for split, folder in folders.items()}
             for split in filter(arrangement.shard_rows.get, plans):
                 plans[split].mkdir(parents=True, exist_ok=True)
@@ -227,27 +280,8 @@ class _Exporter:
         identity = f"{self._record.identity} {name}"
         return exported_info(source.info, settings, rows, identity, self._record.created_at)
 
-    def _write_card(self, infos: dict[str, DatasetInfo]) -> None:
-        file_format, location = self._settings.format, self._places.destination.location
-        card = Card(next(iter(infos.values())), file_format, location=location)
-        name_of = ledger_name if file_format == "parquet" else tar_name
-        for split, info in infos.items():
-            plan, count = (
-                StateFolder.of(self._places.folder_of(split)).plan,
-                len(info.partition_rows),
-            )
-            for index in range(count):
-                rows = pq.read_table(partition_path(plan, index), use_threads=False)
-                for name in ("content_type", "size"):
-                    rows = rows.append_column(name, rows[hint(name)])
-                card.add(name_of(shard_stem(index, count)), rows, split or None)
-        with tempfile.TemporaryDirectory() as scratch:
-            for name, content in card.files().items():
-                Path(scratch, name).parent.mkdir(exist_ok=True)
-                Path(scratch, name).write_bytes(content)
-                put_card(self._places.destination, Path(scratch), [name])
-
     def _save(self, **changes: Any) -> None:
         self._record = dataclasses.replace(self._record, **changes)
         self._record.save(self._places.destination, self._places.work)
+        note_export(self._source.info.identity, self._note())  # before any sample is copied
         self._is_new = False

@@ -36,6 +36,9 @@ def exported_info(
         partition_rows=shard_rows,
         classes=source.classes,
         next_key=source.key_count,
+        split_rules=source.split_rules,
+        split_seeds=source.split_seeds,
+        source_fingerprint=source.key_origin,
     )
 
 

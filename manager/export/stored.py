@@ -1,0 +1,235 @@
+"""An export that has been written, of any format and release."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from flowdc.errors import DatasetError, StorageError
+from flowdc.format.dataset import Dataset
+from flowdc.format.exports import settled
+from flowdc.format.info import Columns, DatasetInfo, ManifestInfo
+from flowdc.format.ledger import sample_lines
+from flowdc.format.names import (
+    CARD_FILE,
+    EXPORT_FILE,
+    INFO_FILE,
+    ITEM_SUFFIXES,
+    SIZES_FILE,
+    STATE_FOLDER,
+    ledger_name,
+    stem_of,
+    tar_name,
+)
+from flowdc.format.tar import members
+from flowdc.manager.dataset.card import METADATA_FILE, Card, may_replace
+from flowdc.manager.dataset.destination.publisher import put_card
+from flowdc.manager.dataset.state import locked
+from flowdc.manager.export.folders import FoldersSplit, is_in_class_folder
+from flowdc.manager.export.img2dataset import Img2datasetSplit
+from flowdc.manager.export.parquet import ParquetSplit, item_column
+from flowdc.manager.export.places import Places, files_in_folders, open_place
+from flowdc.manager.export.record import ExportRecord, read_record
+from flowdc.manager.export.request import NO_SPLIT
+from flowdc.manager.export.source import Source
+from flowdc.manager.export.stored_split import Description, StoredSplit, open_parquet
+from flowdc.settings.export import ExportFormat
+from flowdc.storage import FolderStore, Store
+from flowdc.worker.http.content import EXTENSIONS
+
+_SPLITS: dict[str, type[StoredSplit]] = {
+    "folders": FoldersSplit,
+    "img2dataset": Img2datasetSplit,
+    "parquet": ParquetSplit,
+}
+
+
+class StoredExport:
+    def __init__(self, location: str, record: ExportRecord, only: str | None = None) -> None:
+        """`only` is the split that the user has named, if not the whole export."""
+        self.location = location
+        self.record = record if record.description else _upgraded(location, record)
+        assert self.record.format and self.record.description
+        self.format, self.description = self.record.format, self.record.description
+        self.places = Places(location, self.format)
+        self.splits = [s for s in record.samples if record.shards.get(s) and only in (None, s)]
+
+    def files_of(self, split: str) -> StoredSplit:
+        """Of any format but webdataset, whose splits are datasets."""
+        return _SPLITS[self.format](self.places.store_of(split), self.description)
+
+    def dataset_of(self, split: str) -> Dataset | None:
+        """None if the split has been moved, or another dataset has taken its place."""
+        store = self.places.store_of(split)
+        if self.format != "webdataset" or not store.sizes(INFO_FILE):
+            return None
+        dataset = Dataset(store.location)
+        is_ours = dataset.info.is_export and dataset.info.created_at == self.record.created_at
+        return dataset if is_ours else None
+
+    def listings(self, split: str) -> Iterator[tuple[str, pa.Table]]:
+        """Each data file's samples, as lines of a ledger."""
+        if self.format != "webdataset":
+            yield from self.files_of(split).listings()
+        elif dataset := self.dataset_of(split):
+            for shard in dataset.summaries():
+                if shard.tar:
+                    yield shard.tar, sample_lines(dataset.ledger(shard.stem))
+
+    def faults(self) -> list[str]:
+        """A sentence on each command that was stopped here."""
+        commands = ["The export"] * (not self.record.finished) + [
+            "A removal"
+        ] * self.record.is_changing
+        return [f"{what} in {self.location} is unfinished. Run it again." for what in commands]
+
+    def lacks(self, samples: dict[str, int]) -> list[str]:
+        """A sentence on each split that has been moved away, given the samples that each has."""
+        if self.format == "webdataset":
+            moved = [split for split in samples if not self.dataset_of(split)]
+        else:
+            wanted = {} if self.record.is_changing else self.record.samples
+            moved = [split for split, count in samples.items() if count < wanted.get(split, 0)]
+        return [
+            f"Files of the export {self.places.store_of(split).location} are no longer there. "
+            "Unless they are deleted, put them back and run this again."
+            for split in moved
+        ]
+
+    def can_go_on_from(self, source: str) -> bool:
+        with contextlib.suppress(DatasetError):
+            return Source(source).version == self.record.source
+        return False
+
+    def delete(self) -> None:
+        """Delete the files that an export writes, and no others. Can be repeated."""
+        root = self.places.destination
+        with locked(self.places.work):
+            for split in self.splits:
+                if not (store := self.places.store_of(split)).sizes(INFO_FILE) or self.dataset_of(
+                    split
+                ):
+                    _delete_written(store, self.format)
+            self.places.remove_work()
+            _delete_card(root)
+            root.remove(EXPORT_FILE)
+
+    def save(self, **changes: Any) -> None:
+        self.record = dataclasses.replace(self.record, **changes)
+        self.record.save(self.places.destination, self.places.work)
+
+    def describe(self) -> dict[str, int]:
+        """Write the card anew from the files. Returns how many samples each split has."""
+        card = Card(self._info(), self.format, location=self.location)
+        samples = dict.fromkeys(self.record.samples, 0)
+        for split in samples:
+            for file, lines in self.listings(split):
+                card.add(file, lines, split or None)
+                samples[split] += len(lines)
+        if self.format == "webdataset" and NO_SPLIT in samples:
+            return samples  # a dataset keeps its own card
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, content in card.files().items():
+                Path(scratch, name).parent.mkdir(exist_ok=True)
+                Path(scratch, name).write_bytes(content)
+                put_card(self.places.destination, Path(scratch), [name])
+        return samples
+
+    def _info(self) -> DatasetInfo:
+        """As much as a card asks for."""
+        return DatasetInfo(
+            **vars(self.description),
+            flowdc_version="",
+            created_at=self.record.created_at,
+            layout="webdataset",
+            manifests=[ManifestInfo("", "", 0)],
+            settings={},
+            plan_digest=self.record.identity,
+            partition_rows=[],
+        )
+
+
+def open_export(location: str | os.PathLike[str]) -> StoredExport | None:
+    """The export at `location`, or the one of which that is a split."""
+    place = settled(location)
+    if record := read_record(open_place(place)):
+        return StoredExport(place, record)
+    root, _, name = place.rpartition("/")
+    if root not in ("", "s3:/") and (record := _record_if_allowed(root)) and name in record.samples:
+        export = StoredExport(root, record, name)
+        if export.format != "webdataset" or export.dataset_of(name):
+            return export
+    return None
+
+
+def _delete_card(store: Store) -> None:
+    if store.sizes(CARD_FILE) and may_replace(store.read(CARD_FILE)):
+        store.remove(CARD_FILE)
+
+
+def _delete_written(store: Store, file_format: ExportFormat) -> None:
+    names = [n for n in store.sizes() if stem_of(n) or n in (METADATA_FILE, SIZES_FILE, INFO_FILE)]
+    if file_format == "folders":
+        names += (name for name, _ in files_in_folders(store) if is_in_class_folder(name))
+    for name in names:
+        store.remove(name)
+    _delete_card(store)
+    if isinstance(store, FolderStore):
+        shutil.rmtree(store.folder / STATE_FOLDER, ignore_errors=True)
+        for folder in [*store.folder.glob("*/"), store.folder]:
+            with contextlib.suppress(OSError):  # only if it is empty
+                folder.rmdir()
+
+
+def _record_if_allowed(root: str) -> ExportRecord | None:
+    """An account may be let into a dataset's own folder alone."""
+    try:
+        return read_record(open_place(root))
+    except (OSError, StorageError):
+        return None
+
+
+def _upgraded(location: str, record: ExportRecord) -> ExportRecord:
+    """Release 0.2 recorded no format and no description, so its files have to tell."""
+    splits = [split for split, samples in record.samples.items() if samples] or [NO_SPLIT]
+    stores = [open_place(f"{location}/{split}") for split in splits]
+    file_format, description = _examined(next(filter(_has_shards, stores), stores[0]))
+    return dataclasses.replace(record, format=file_format, description=description)
+
+
+def _has_shards(store: Store) -> bool:
+    return any(map(stem_of, store.sizes()))
+
+
+def _examined(store: Store) -> tuple[ExportFormat, Description]:
+    if store.sizes(INFO_FILE):
+        info = Dataset(store.location).info
+        return "webdataset", Description(info.kind, info.columns, info.classes)
+    names = store.sizes()
+    shards = sorted(name for name in names if name == ledger_name(stem_of(name) or "-"))
+    if shards and (tar := tar_name(str(stem_of(shards[0])))) in names:
+        item = next(members(lambda start, size: store.read(tar, start, size)))[0]
+        kinds = {suffix: kind for kind, suffix in ITEM_SUFFIXES.items()}
+        with open_parquet(store, shards[0]) as file:
+            caption = "caption" if file.schema_arrow.names[0] == "caption" else None
+        return "img2dataset", Description(
+            kinds[item.partition(".")[2]], Columns("url", caption=caption), []
+        )
+    if shards:
+        with open_parquet(store, shards[0]) as file:
+            schema = file.schema_arrow
+        kind = next(kind for kind in ITEM_SUFFIXES if item_column(kind) == schema.names[0])
+        features = msgspec.json.decode(schema.metadata[b"huggingface"])["info"]["features"]
+        classes = features.get("label", {}).get("names", [])
+        return "parquet", Description(kind, Columns("url"), classes)
+    extension = next((name.rpartition(".")[2] for name, _ in files_in_folders(store)), "")
+    content_type = next((name for name in EXTENSIONS if EXTENSIONS[name] == extension), "")
+    fitting = [kind for kind in ITEM_SUFFIXES if kind in content_type.split("/")]
+    return "folders", Description(fitting[0] if fitting else "any", Columns("url"), [])
