@@ -1,8 +1,8 @@
 """Where a dataset's samples have been copied to, so that a takedown can follow them.
 
 Each export has a note in the dataset's private OUT/.flowdc/exports, which moves with the dataset.
-A second copy is in the user's state folder. It serves a dataset that is on S3 or read-only, and
-one that is itself an export and has been deleted since.
+The user's state folder takes the notes of a dataset that is on S3 or read-only. It also has a copy
+of those of a dataset that is itself an export, as its exports may outlive it.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ from pathlib import Path
 from flowdc.errors import DatasetError
 from flowdc.files import write_atomically
 from flowdc.format.digests import json_digest
+from flowdc.format.info import DatasetInfo
 from flowdc.format.names import STATE_FOLDER
 from flowdc.format.records import decode_record, encode_indented
 from flowdc.storage import is_s3
@@ -22,7 +23,7 @@ from flowdc.storage import is_s3
 class ExportNote:
     source: str  # where the dataset was at the time
     location: str
-    created_at: str  # tells the export from a later one in the same place
+    created_at: str = ""  # tells the export from a later one in the same place
     is_federated: bool = False
     # The identity of each split that is a dataset, and so may have exports too, by its location.
     datasets: dict[str, str] = field(default_factory=dict)
@@ -39,10 +40,12 @@ def settled(location: str | os.PathLike[str]) -> str:
     return os.path.realpath(os.path.expanduser(location))
 
 
-def note_export(identity: str, note: ExportNote) -> bool:
-    """`identity` is that of the dataset. Returns False if the note could be kept nowhere."""
+def note_export(source: DatasetInfo, note: ExportNote) -> bool:
+    """Returns False if the note could be kept nowhere."""
     is_kept = False
-    for folder in _folders(note.source, identity):
+    for folder in _folders(note.source, source.identity):
+        if is_kept and not source.is_export:
+            break
         with contextlib.suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
             write_atomically(folder / note.file_name, encode_indented(note))
@@ -50,8 +53,8 @@ def note_export(identity: str, note: ExportNote) -> bool:
     return is_kept
 
 
-def forget_export(identity: str, note: ExportNote) -> None:
-    for folder in _folders(note.source, identity):
+def forget_export(source: DatasetInfo, note: ExportNote) -> None:
+    for folder in _folders(note.source, source.identity):
         with contextlib.suppress(OSError):
             (folder / note.file_name).unlink()
 
@@ -80,4 +83,4 @@ def _folders(location: str, identity: str) -> list[Path]:
     of_user = state / "flowdc" / "exports" / json_digest([location, identity])[:16]
     if is_s3(location):
         return [of_user]
-    return [of_user, Path(location, STATE_FOLDER, "exports", identity)]
+    return [Path(location, STATE_FOLDER, "exports", identity), of_user]

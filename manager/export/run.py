@@ -108,7 +108,7 @@ class _Exporter:
                     if self._is_new or self._record.finished:
                         self._places.remove_work()
         record, warnings = self._record, []
-        if not note_export(self._source.info.identity, self._note()):
+        if not note_export(self._source.info, self._note()):
             warnings.append(
                 "The export could not be recorded, as neither the dataset nor $XDG_STATE_HOME can "
                 "be written. A takedown in the dataset will not reach it."
@@ -208,7 +208,7 @@ class _Exporter:
         """Leave nothing behind."""
         self._is_new = True
         self._places.destination.remove(EXPORT_FILE)
-        forget_export(self._source.info.identity, self._note())
+        forget_export(self._source.info, self._note())
         raise error
 
     def _staged(self) -> Source:
@@ -283,5 +283,5 @@ class _Exporter:
     def _save(self, **changes: Any) -> None:
         self._record = dataclasses.replace(self._record, **changes)
         self._record.save(self._places.destination, self._places.work)
-        note_export(self._source.info.identity, self._note())  # before any sample is copied
+        note_export(self._source.info, self._note())  # before any sample is copied
         self._is_new = False
