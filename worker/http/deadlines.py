@@ -62,6 +62,11 @@ class Deadline:
             message = f"the body dripped, or stalled for {self.timeout:g} s"
             raise Rejected(Reason.SLOW_BODY, message) from None
 
+    @property
+    def stalled_for(self) -> float:
+        """How much of the timeout the host has used up since it last sent something."""
+        return max(self.timeout - (self._expires_at - time.monotonic()), 0.0)
+
     def connecting(self) -> None:
         self._expires_at = time.monotonic() + self.timeout
 
