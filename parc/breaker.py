@@ -202,7 +202,8 @@ class Breaker:
         if self.circuit is before:
             return
         if before is Circuit.CLOSED:
-            self.shut_at = self.run_began if self.run else now
+            # A long run at a low rate must not use up the time that the probes get.
+            self.shut_at = max(self.run_began, now - 2 * MAX_WAIT) if self.run else now
         if before is Circuit.CLOSED or before is Circuit.DEAD:
             self.failed_probes, self.wait = 0, FIRST_WAIT
 

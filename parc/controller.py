@@ -22,7 +22,7 @@ from flowdc.parc.estimators.latency import LatencyWindow
 from flowdc.parc.estimators.limits import Limits
 from flowdc.parc.estimators.loss import UNWITNESSED, LossDetector, overdue_after
 from flowdc.parc.estimators.traffic import Traffic
-from flowdc.parc.events import DENIALS, Policy, Quota, Request, Signal, T
+from flowdc.parc.events import Policy, Quota, Request, Signal, T
 from flowdc.parc.memory import Learned, Lessons, Memory
 from flowdc.parc.pacer import MAX_SLACK, Pacer
 from flowdc.parc.states import TRANSITIONS, Event, State
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 HANDOVER_SLACK = 0.002  # a burst would overlap with the last holder's requests
 SECOND_TIMEOUT = 2.0  # seconds for a host that has let the first request time out
-_DELIBERATE = (Signal.REFUSED, *DENIALS)  # unlike errors, these do not happen by accident
+_DELIBERATE = (Signal.REFUSED, Signal.FORBIDDEN, Signal.PAGE)  # the rest also come by accident
 _BACKOFF, _DRAIN, _PROBE_BW = State.BACKOFF, State.DRAIN, State.PROBE_BW  # quicker to look up
 
 
