@@ -16,7 +16,7 @@ ReadColumns = Callable[[list[str]], Iterable[pa.Table | pa.RecordBatch]]
 NUMBER = r"^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|(?i:inf|infinity))$"
 LEADING_ZERO = r"^[+-]?0[0-9]"
 BOOLEANS = ("true", "false")
-_MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-")
+MISSING_MARKS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-")
 _SPACE = " \t\r\n"
 _DOUBLE_DIGITS = 15  # that a DOUBLE keeps exactly
 MAX_DIGITS = 38  # of a HUGEINT or a DECIMAL
@@ -54,7 +54,7 @@ class ColumnType:
     def value_sql(self, column: str) -> str:
         """The number or the boolean that the SQL expression `column` spells."""
         text = f"trim({column}::VARCHAR, {literal(_SPACE)})"
-        present = f"CASE WHEN lower({text}) NOT IN ({literals(_MISSING)}) THEN {text} END"
+        present = f"CASE WHEN lower({text}) NOT IN ({literals(MISSING_MARKS)}) THEN {text} END"
         return f"CAST({present} AS {self._sql_type()})"
 
     def _sql_type(self) -> str:
@@ -122,7 +122,7 @@ def is_text(kind: pa.DataType) -> bool:
 
 def _present(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     values = pc.ascii_trim(pc.unique(column).drop_null().cast(pa.string()), _SPACE)
-    return values.filter(pc.invert(pc.is_in(pc.ascii_lower(values), pa.array(_MISSING))))
+    return values.filter(pc.invert(pc.is_in(pc.ascii_lower(values), pa.array(MISSING_MARKS))))
 
 
 def _all(flags: pa.Array) -> bool:

@@ -43,4 +43,7 @@ class PlanOptions:
         0, "the seed of the standard grouping", "N", fixed=True, least=0, most=2**64 - 1
     )
     dedupe: bool = option(False, "fetch only the first row of each URL", fixed=True)
+    classes: str | list[str] | None = option(
+        None, "number the classes as this list of names does, or this dataset", "FILE"
+    )
     layout: Layout = option("webdataset", "the tars' layout", fixed=True)

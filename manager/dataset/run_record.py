@@ -23,7 +23,8 @@ from flowdc.storage import is_s3
 EngineName = Literal["local", "taskvine"]
 
 # These were meant for one call. A recorded --yes, above all, must not approve a later removal.
-_NOT_RECORDED = ("quiet", "update", "yes", "dry_run")
+# The dataset itself keeps the list of --classes, whose file may be gone by the next run.
+_NOT_RECORDED = ("quiet", "update", "yes", "dry_run", "classes")
 _ONLY_THE_OWNER_WRITES = 0o644
 
 

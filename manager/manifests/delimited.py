@@ -56,6 +56,9 @@ class DelimitedReader(Reader):
         self.schema = self._grid.schema
         header = self._grid.last_above
         self._lines_above = header.line + "".join(header.cells).count("\n") if header else 0
+        self._r_columns = set(range(self._grid.width)) - {self._grid.url_index}
+        if not self._quotes_every_text(sample):
+            self._r_columns.clear()
 
     @property
     def form(self) -> Form:
@@ -100,9 +103,16 @@ class DelimitedReader(Reader):
         if self._quoted is None and '"' in text and self._quoted_cell().search(text):
             self._quoted = self._is_quoted(text, last=last)
         quoted = bool(self._quoted)
-        if arrays := split_quickly(text, self._delimiter, self._grid.width, quoted=quoted):
+        delimiter, r_columns = self._delimiter, self._r_columns if quoted else ()
+        arrays = split_quickly(
+            text, delimiter, self._grid.width, quoted=quoted, r_columns=r_columns
+        )
+        if arrays:
             return [self._grid.batch(arrays)], ""
-        split = (split_quoted if quoted else split_plainly)(text, self._delimiter, line)
+        if quoted:
+            split = split_quoted(text, delimiter, line, r_columns)
+        else:
+            split = split_plainly(text, delimiter, line)
         if (stray := self._stray_quote(text, line, split, last=last)) is not None:
             raise InputError(
                 f"{self.name}, line {stray:,}: a quote opens a value and does not end with it. "
@@ -116,6 +126,17 @@ class DelimitedReader(Reader):
                 "delimiter, or set the layout with --delimiter, --quoting or --header-row."
             )
         return self._grid.batches([row.cells for row in split.rows]), split.rest
+
+    def _quotes_every_text(self, sample: str) -> bool:
+        """As R does, for which a bare NA is then a missing value and not a text."""
+        header = self._grid.header
+        if header and not sample.split("\n")[header.line - 1].startswith('"'):
+            return False
+        rows = split_quoted(sample, self._delimiter).rows
+        urls = {
+            cell for row in rows for cell in row.cells[self._grid.url_index :][:1] if is_url(cell)
+        }
+        return bool(urls) and all(f'"{url}"' in sample for url in urls if '"' not in url)
 
     def _is_quoted(self, text: str, *, last: bool) -> bool:
         plain = split_plainly(text, self._delimiter).rows

@@ -174,6 +174,7 @@ def _depth(values: list[Any]) -> int:
 
 def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
     if kind == pa.string():
+        values = [None if value != value else value for value in values]  # pandas' NaN for a gap
         # Stored datasets have json's spelling, with its spaces and NaN, and --update compares it.
         values = [
             value if value is None or type(value) is str else json.dumps(value, ensure_ascii=False)

@@ -96,7 +96,7 @@ class Manifest:
         self._files = files
         self._asked = _asked_form(options, earlier)
         self._advice: list[str] = []
-        self._has_several_urls = False
+        self.has_several_urls = False  # in a row; known once the files have been read
         with as_input_error(self.name):
             urls = self._find_urls(options, earlier)
             self.kind: Kind = options.kind or (earlier.kind if earlier else infer_kind(urls))
@@ -122,7 +122,7 @@ class Manifest:
     def notes(self) -> list[str]:
         """How the files were understood. It is complete once they have been read."""
         notes = self._files.notes
-        if self._has_several_urls:
+        if self.has_several_urls:
             notes.append(f'a row for each URL in "{self._url.name}"')
         if self._caption_list:
             notes.append(f'a caption from each list in "{self._caption_list}"')
@@ -145,17 +145,24 @@ class Manifest:
     @property
     def all_captions(self) -> str | None:
         """The column with every caption of a row's URL: texts, or lists of them."""
-        if self._caption_list and not self._has_several_urls:
+        if self._caption_list and not self.has_several_urls:
             return next(name for name, own in self._own.items() if own == self._caption_list)
         return self.columns.caption
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         """The rows in order, in batches that are never empty."""
+        return (batch for batch, _ in self.batches_with_first_urls(columns))
+
+    def batches_with_first_urls(
+        self, columns: Sequence[str] | None = None
+    ) -> Iterator[tuple[pa.RecordBatch, pa.Array]]:
+        """Where a manifest row has several URLs, each of them comes with the first."""
         names = list(columns or self.schema.names)
         needed = {self._url.column, *(self._own[name] for name in names)}
         for batch in self._files.batches([f for f in self._fields if f.name in needed]):
             for rows in self._unfolded(batch):
-                yield pa.record_batch([self._column(rows, name) for name in names], names)
+                values = [self._column(rows, name) for name in names]
+                yield pa.record_batch(values, names), rows.first_urls
 
     def fingerprint(self) -> str:
         """Covers the content and how it is read, but neither file names nor times."""
@@ -246,7 +253,7 @@ class Manifest:
 
     def _unfolded(self, batch: pa.RecordBatch) -> Iterator[Unfolded]:
         for rows in unfold(batch, self._url):
-            self._has_several_urls |= bool(rows.siblings.max() > 1)
+            self.has_several_urls |= bool(rows.siblings.max() > 1)
             yield rows
 
     def _column(self, rows: Unfolded, name: str) -> pa.Array:

@@ -74,6 +74,7 @@ class Unfolded:
     batch: pa.RecordBatch
     position: Indices  # of each row's URL among those of its manifest row
     siblings: Indices  # how many URLs that manifest row has
+    first_urls: pa.Array  # the first of them, or null if there is only one
 
 
 def unfold(batch: pa.RecordBatch, place: Place) -> Iterator[Unfolded]:
@@ -85,7 +86,9 @@ def unfold(batch: pa.RecordBatch, place: Place) -> Iterator[Unfolded]:
     name, values = place.column, batch[place.column]
     origin = np.arange(len(batch))
     if not place.steps and not _split(values):
-        yield Unfolded(batch, np.zeros_like(origin), np.ones_like(origin))
+        yield Unfolded(
+            batch, np.zeros_like(origin), np.ones_like(origin), pa.nulls(len(batch), pa.string())
+        )
         return
 
     def multiply(parents: Indices) -> Indices:
@@ -146,10 +149,13 @@ def _assembled(
         size = value_bytes(values)
         sizes += size if isinstance(size, int) else size[rows]
     counts = np.bincount(origin)
-    position = np.arange(len(origin)) - (np.cumsum(counts) - counts)[origin]
+    urls, firsts = next(iter(inner.values()))[0], (np.cumsum(counts) - counts)[origin]
+    position = np.arange(len(origin)) - firsts
     for span in spans(sizes, BATCH_BYTES):
         piece = {name: values.take(rows[span]) for name, (values, rows) in columns.items()}
-        yield Unfolded(pa.record_batch(piece), position[span], counts[origin[span]])
+        siblings = counts[origin[span]]
+        first_urls = urls.take(pa.array(firsts[span], mask=siblings == 1))
+        yield Unfolded(pa.record_batch(piece), position[span], siblings, first_urls)
 
 
 def _side_by_side(columns: list[pa.Array]) -> pa.Array:

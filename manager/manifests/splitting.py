@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -11,6 +12,8 @@ import pyarrow.csv
 from flowdc.manager.manifests.grid import Row
 
 NO_DELIMITER = "\x1f"  # for a plain list: a character that no URL has
+
+_R_MISSING = "NA"  # without quotes
 
 
 @dataclass(frozen=True)
@@ -25,17 +28,20 @@ def split_plainly(text: str, delimiter: str, first_line: int = 1) -> Split:
     return Split([Row(n, line.split(delimiter)) for n, line in enumerate(lines, first_line)])
 
 
-def split_quoted(text: str, delimiter: str, first_line: int = 1) -> Split:
+def split_quoted(
+    text: str, delimiter: str, first_line: int = 1, r_columns: Container[int] = ()
+) -> Split:
     """As RFC 4180, but a quote inside an unquoted cell is text, and spaces may surround quotes.
 
     Both Python's and Arrow's readers let a stray quote swallow the lines that follow it.
+    In `r_columns`, a bare NA is an empty cell.
     """
     cell_pattern = _cell_pattern(delimiter)
     rows: list[Row] = []
     start, line = 0, first_line
     while start < len(text):
         end = text.index("\n", start) + 1
-        if text.find('"', start, end) < 0:
+        if text.find('"', start, end) < 0 and not r_columns:
             cells = text[start : end - 1].split(delimiter)
         else:
             cells, end = [], start
@@ -43,7 +49,8 @@ def split_quoted(text: str, delimiter: str, first_line: int = 1) -> Split:
                 if not (cell := cell_pattern.match(text, end)):
                     closed = re.compile(r' *"(?:[^"]++|"")*+"').match(text, end)
                     return Split(rows, text[start:], malformed=bool(closed))
-                cells.append(cell[2] if cell[1] is None else cell[1].replace('""', '"'))
+                bare = "" if cell[2] == _R_MISSING and len(cells) in r_columns else cell[2]
+                cells.append(bare if cell[1] is None else cell[1].replace('""', '"'))
                 end = cell.end()
         rows.append(Row(line, cells))
         line += text.count("\n", start, end)
@@ -51,7 +58,9 @@ def split_quoted(text: str, delimiter: str, first_line: int = 1) -> Split:
     return Split(rows)
 
 
-def split_quickly(text: str, delimiter: str, width: int, *, quoted: bool) -> list[pa.Array] | None:
+def split_quickly(
+    text: str, delimiter: str, width: int, *, quoted: bool, r_columns: Container[int] = ()
+) -> list[pa.Array] | None:
     """The columns by Arrow's reader, if each line is a whole row that it cannot misread."""
     if "\r" in text or text.startswith("\ufeff"):
         return None
@@ -70,11 +79,19 @@ def split_quickly(text: str, delimiter: str, width: int, *, quoted: bool) -> lis
                 use_threads=False, block_size=len(content) + 1, column_names=names
             ),
             pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char='"' if quoted else False),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[_R_MISSING],
+                strings_can_be_null=bool(r_columns),
+                quoted_strings_can_be_null=False,
+            ),
         )
     except pa.ArrowInvalid:  # a row of another width
         return None
-    return [column.combine_chunks() for column in table.columns]
+    return [
+        column.combine_chunks().fill_null("" if index in r_columns else _R_MISSING)
+        for index, column in enumerate(table.columns)
+    ]
 
 
 @functools.cache

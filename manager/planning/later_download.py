@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from flowdc.errors import InputError
-from flowdc.format.info import Choice, ManifestInfo
+from flowdc.format.info import Choice, Columns, ManifestInfo
 from flowdc.format.ledger import own_names, planned_columns
 from flowdc.manager.dataset.change import Change, Changes, Draft
 from flowdc.manager.dataset.plan import Plan
@@ -14,6 +14,8 @@ from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.manifests import Manifest
 from flowdc.manager.manifests.reading import Reading
 from flowdc.manager.planning.choices import asked_choices, remembered_notices
+from flowdc.manager.planning.class_lists import asked_classes, with_pinned
+from flowdc.manager.planning.classes import KnownClasses
 from flowdc.manager.planning.planner import make_plan
 from flowdc.manager.planning.rebuilding import rebuild_lost_partitions
 from flowdc.manager.planning.refetching import Refetching
@@ -42,9 +44,11 @@ def plan_later_download(writer: Writer, source: Any, manifest: Manifest) -> Chan
             manifest = open_as_update(source, settings, draft.info, _columns_of(writer))
             id_column = _id_column(manifest, settings.id_col, record.id_column)
             record = dataclasses.replace(record, is_update=True, id_column=id_column)
+        _pin_classes(writer, draft, manifest.columns, may_start_afresh=bool(difference))
         record = dataclasses.replace(record, choices=choices)
         revised = _revise(writer, draft, manifest, record, keeps_unchosen=False)
         return draft.finish(revised.counts, _doubt(manifest, revised) if difference else None)
+    _pin_classes(writer, draft, manifest.columns)
     _add_chosen_rows(writer, draft, manifest, record, choices, is_whole)
     return draft.finish(Changes(0, 0, 0, writer.info.rows) if settings.update else None)
 
@@ -52,6 +56,7 @@ def plan_later_download(writer: Writer, source: Any, manifest: Manifest) -> Chan
 def plan_from_stored_plan(writer: Writer, source: Any) -> Change:
     """For a dataset whose manifest `source` an earlier release read, perhaps as other rows."""
     draft, choices = _draft_of_resume(writer)
+    _pin_classes(writer, draft, writer.info.columns)
     record = writer.info.manifests[-1]
     if choices == record.choices and rebuild_lost_partitions(writer, draft):
         return draft.finish()
@@ -92,6 +97,13 @@ def _draft_of_resume(writer: Writer) -> tuple[Draft, list[Choice]]:
     return draft, choices
 
 
+def _pin_classes(
+    writer: Writer, draft: Draft, columns: Columns, *, may_start_afresh: bool = False
+) -> None:
+    if pinned := asked_classes(writer.settings, columns):
+        draft.info = with_pinned(draft.info, pinned, may_start_afresh=may_start_afresh)
+
+
 def _add_chosen_rows(
     writer: Writer,
     draft: Draft,
@@ -130,7 +142,7 @@ def _plan_again(writer: Writer, draft: Draft, manifest: Manifest) -> bool:
     """Until its first revision, a dataset's plan follows from its manifest."""
     if writer.info.revision:
         return False
-    plan = _scratch_plan(writer, manifest)
+    plan = _scratch_plan(writer, draft, manifest)
     if plan.digest != writer.info.plan_digest:
         return False
     (writer.state.scratch / "plan").replace(draft.plan_folder)
@@ -138,15 +150,16 @@ def _plan_again(writer: Writer, draft: Draft, manifest: Manifest) -> bool:
     return True
 
 
-def _scratch_plan(writer: Writer, manifest: Manifest) -> Plan:
+def _scratch_plan(writer: Writer, draft: Draft, manifest: Manifest) -> Plan:
     settings = dataclasses.replace(writer.settings, grouping=writer.info.settings.get("grouping"))
-    return make_plan(manifest, settings, writer.state.scratch / "plan")
+    folder, known = writer.state.scratch / "plan", KnownClasses.of(draft.info)
+    return make_plan(manifest, settings, folder, known, groups_rows=draft.info.split_rules > 1)
 
 
 def _revise(
     writer: Writer, draft: Draft, manifest: Manifest, record: ManifestInfo, **rules: bool
 ) -> Revised:
-    plan = _scratch_plan(writer, manifest)
+    plan = _scratch_plan(writer, draft, manifest)
     record = dataclasses.replace(
         record,
         source=manifest.name,

@@ -14,15 +14,18 @@ import xxhash
 from numpy.typing import NDArray
 
 from flowdc.errors import InputError
+from flowdc.format.splits import GROUP_COLUMN
 from flowdc.manager.dataset.plan import Plan, clear_plan, save_plan
 from flowdc.manager.manifests import Manifest
 from flowdc.manager.manifests.content import scheme_advice
 from flowdc.manager.planning.ahead import one_ahead
 from flowdc.manager.planning.captions import OtherCaptions
+from flowdc.manager.planning.classes import NO_KNOWN_CLASSES, KnownClasses
 from flowdc.manager.planning.duplicates import Duplicates
 from flowdc.manager.planning.grouping import Grouping, HostGrouping, StandardGrouping
 from flowdc.manager.planning.hosts import NO_HOST
 from flowdc.manager.planning.partitions import PartitionWriter
+from flowdc.manager.planning.row_groups import first_groups
 from flowdc.manager.planning.sorter import Sorter
 from flowdc.manager.planning.survey import Survey, take_survey
 from flowdc.manager.scratch_database import scratch_database
@@ -35,7 +38,14 @@ _LARGEST_HOSTS = 20
 _SCRATCH = ".flowdc-planning"  # a fixed name, so that what a killed run left goes too
 
 
-def make_plan(manifest: Manifest, options: PlanOptions, folder: Path) -> Plan:
+def make_plan(
+    manifest: Manifest,
+    options: PlanOptions,
+    folder: Path,
+    known: KnownClasses = NO_KNOWN_CLASSES,
+    *,
+    groups_rows: bool = True,
+) -> Plan:
     """Write the partitions into `folder`, and then the plan that marks them as finished."""
     folder.mkdir(parents=True, exist_ok=True)
     clear_plan(folder)
@@ -44,7 +54,7 @@ def make_plan(manifest: Manifest, options: PlanOptions, folder: Path) -> Plan:
         stack.callback(shutil.rmtree, folder / _SCRATCH, ignore_errors=True)
         with scratch_database(folder / _SCRATCH) as database:
             duplicates = Duplicates(database)
-            survey = take_survey(manifest, row_hosts, duplicates)
+            survey = take_survey(manifest, row_hosts, duplicates, known)
             repeats = duplicates.find(survey.rows)
             captions = None
             if options.dedupe and manifest.columns.caption:
@@ -61,13 +71,15 @@ def make_plan(manifest: Manifest, options: PlanOptions, folder: Path) -> Plan:
         sorter = Sorter(folder, grouping.partitions)
         stack.callback(sorter.close)
         digest = xxhash.xxh3_128()
-        for batch, keys in one_ahead(_assigned(manifest, survey, row_hosts, grouping, captions)):
+        groups_rows &= manifest.has_several_urls and GROUP_COLUMN not in manifest.schema.names
+        assigned = _assigned(manifest, survey, row_hosts, grouping, captions, groups_rows)
+        for batch, keys in one_ahead(assigned):
             digest.update(keys.astype("<i8", copy=False).data)
             sorter.add(batch, keys)
         pa.default_memory_pool().release_unused()  # what the reader held
         writer = PartitionWriter(manifest, options, survey, repeats)
         partitions = writer.write_all(sorter.batches(), folder)
-    notices = manifest.notices + _scheme_notices(survey)
+    notices = manifest.notices + survey.classes.notices + _scheme_notices(survey)
     if len(partitions) > grouping.partitions:
         digest.update(np.array([partition.rows for partition in partitions], "<i8").data)
         notices.append(
@@ -99,11 +111,12 @@ def _assigned(
     row_hosts: IO[bytes],
     grouping: Grouping,
     captions: OtherCaptions | None,
+    groups_rows: bool,
 ) -> Iterator[tuple[pa.RecordBatch, NDArray[np.int64]]]:
     """The rows with their row, host and class numbers, and the partition of each."""
     row_hosts.seek(0)
     done = 0
-    for batch in manifest.batches():
+    for batch, first_urls in manifest.batches_with_first_urls():
         rows = np.arange(done, done + len(batch))
         done += len(batch)
         if done > survey.rows:
@@ -116,6 +129,8 @@ def _assigned(
             added["class_id"] = pa.nulls(len(batch), pa.int32())
         if captions:
             added[captions.name] = captions.of(int(rows[0]), batch[manifest.columns.caption])
+        if groups_rows:
+            added[GROUP_COLUMN] = first_groups(first_urls)
         for name, values in added.items():
             batch = batch.append_column(name, values)
         yield batch, grouping.assign(rows, hosts)

@@ -15,7 +15,7 @@ from flowdc.manager.manifests import Manifest
 from flowdc.manager.manifests.content import count_other_schemes
 from flowdc.manager.manifests.digests import HEX_OR_BLANK
 from flowdc.manager.planning.ahead import one_ahead
-from flowdc.manager.planning.classes import Classes, label_texts
+from flowdc.manager.planning.classes import NO_KNOWN_CLASSES, Classes, KnownClasses, label_texts
 from flowdc.manager.planning.duplicates import Duplicates
 from flowdc.manager.planning.hosts import NO_HOST, HostNumbers, distinct_starts
 
@@ -50,7 +50,10 @@ class Survey:
 
 
 def take_survey(
-    manifest: Manifest, row_hosts: IO[bytes] | None = None, duplicates: Duplicates | None = None
+    manifest: Manifest,
+    row_hosts: IO[bytes] | None = None,
+    duplicates: Duplicates | None = None,
+    known: KnownClasses = NO_KNOWN_CLASSES,
 ) -> Survey:
     """Also writes each row's host number to `row_hosts` as int32, and its URL to `duplicates`."""
     columns = manifest.columns
@@ -80,7 +83,7 @@ def take_survey(
         if columns.hash:
             _check_digests(manifest, batch[columns.hash], rows)
         rows += len(batch)
-    classes = Classes(labels.distinct)
+    classes = Classes(labels.distinct, known)
     return Survey(rows, numbers.names(), host_rows, classes, first_invalid, schemes)
 
 

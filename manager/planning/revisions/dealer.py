@@ -6,6 +6,7 @@ partition that comes out different gets a new revision, and the run rewrites its
 
 import contextlib
 import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,8 +19,9 @@ from numpy.typing import NDArray
 
 from flowdc.format.dataset import is_stored
 from flowdc.format.info import ManifestInfo
-from flowdc.format.ledger import DUPLICATE_HINT, NO_CLASS
+from flowdc.format.ledger import DUPLICATE_HINT
 from flowdc.format.logins import without_logins
+from flowdc.format.splits import GROUP_COLUMN
 from flowdc.manager.dataset.change import Changes, Draft
 from flowdc.manager.dataset.plan import Plan, PlannedPartition, partition_path
 from flowdc.manager.dataset.plan_files import PlanDigests
@@ -31,9 +33,11 @@ from flowdc.manager.dataset.sameness import (
 )
 from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.manifests import Manifest
+from flowdc.manager.planning.classes import outside_the_list
 from flowdc.manager.planning.partitions import MAX_PARTITION_BYTES
 from flowdc.manager.planning.rebuilding import ClassHints, rows_from_ledgers, with_column
 from flowdc.manager.planning.revisions.matching import NEW
+from flowdc.manager.planning.row_groups import FatesByFile, with_kept_groups
 from flowdc.manager.planning.sorter import Sorter
 from flowdc.worker.shard.partition import read_partition
 
@@ -62,15 +66,13 @@ class Dealer:
     def __init__(self, writer: Writer, draft: Draft, wanted: Wanted) -> None:
         self._writer, self._draft, self._wanted = writer, draft, wanted
         old, classes = draft.info, wanted.plan.classes
-        # Classes keep their numbers, unless the labels are of another sort altogether.
-        kept = old.classes if set(old.classes) & set(classes) else []
-        numbers = {name: number for number, name in enumerate(dict.fromkeys([*kept, *classes]))}
+        if old.has_pinned_classes:  # the plan has added the labels that are outside the list
+            classes = old.classes
         columns = wanted.manifest.columns
         earlier = [roles for roles in [old.columns, *old.earlier_columns] if roles != columns]
         self.info = dataclasses.replace(
-            old, columns=columns, earlier_columns=earlier, classes=list(numbers)
+            old, columns=columns, earlier_columns=earlier, classes=classes
         )
-        self._class_ids = np.array([*map(numbers.get, classes), NO_CLASS], np.int32)
         self._hints = ClassHints(self.info)
         self._partitions = [PlannedPartition(0, None)] * len(old.partition_rows)
         self._hosts: Counter[str | None] = Counter()  # counted only for a part of the manifest
@@ -78,7 +80,7 @@ class Dealer:
         self._unpacked: list[pa.Table] = []
         self._unpacked_bytes = 0
         self._counts = Counter(new=0, removed=0, changed=0, unchanged=0)
-        self._counts["new_classes"] = len(numbers) - len(kept)
+        self._counts["new_classes"] = len(set(classes) - set(writer.info.classes or old.classes))
         self._rebuilt = set((PlanDigests.load(writer.state.plan) or PlanDigests([])).rebuilt)
         self._taken_down: list[int] = []  # the keys of rows that now have a forbidden URL
         self._last_key: int | None = None
@@ -94,10 +96,13 @@ class Dealer:
             rows = rows.filter(pc.is_in(rows["row"], done["row"].combine_chunks()))
         return rows
 
-    def deal(self, fates_by_file: Iterator[tuple[int, pa.Table]], *, is_partial: bool) -> None:
+    def deal(self, fates_by_file: FatesByFile, *, is_partial: bool) -> None:
         old_count = len(self._partitions)
-        with contextlib.closing(Sorter(self._writer.state.scratch, max(1, old_count))) as known:
-            for file, fates in fates_by_file:
+        with (
+            self._with_groups(fates_by_file) as grouped,
+            contextlib.closing(Sorter(self._writer.state.scratch, max(1, old_count))) as known,
+        ):
+            for file, fates in grouped:
                 rows, partitions = self._numbered(file, fates), fates["partition"].to_numpy()
                 empty, is_new = rows.schema.empty_table(), partitions == NEW
                 self._taken_down += rows["row"].filter(fates["is_taken_down"]).to_pylist()
@@ -146,6 +151,20 @@ class Dealer:
             duplicate_urls=int(self._duplicates),
         )
 
+    def _with_groups(self, fates: FatesByFile) -> contextlib.AbstractContextManager[FatesByFile]:
+        indexes, dataset = range(len(self._partitions)), self._writer.dataset
+        first_old = itertools.islice(filter(len, map(self.old_rows, indexes)), 1)
+        if not any(
+            GROUP_COLUMN in rows.column_names for rows in [self._wanted.read(0), *first_old]
+        ):
+            return contextlib.nullcontext(fates)
+        ledgers = (
+            dataset.merged_ledger(shards, ["sha256", "original_sha256"]) if shards else None
+            for shards in map(self._writer.shards.of, indexes)
+        )
+        old = zip(map(self.old_rows, indexes), ledgers, strict=True)
+        return with_kept_groups(fates, self._wanted.read, old, self._writer.state.scratch)
+
     def _numbered(self, file: int, fates: pa.Table) -> pa.Table:
         """The wanted rows of one of the manifest's partitions, with the dataset's numbers."""
         rows = self._wanted.read(file).take(fates["position"])
@@ -154,8 +173,12 @@ class Dealer:
         rows = with_column(rows, "row", fates["key"])
         if DUPLICATE_HINT in rows.column_names:
             rows = with_column(rows, DUPLICATE_HINT, fates["is_duplicate"])
-        class_ids = pa.array(self._class_ids[rows["class_id"].to_numpy()])
-        return self._hints.added_to(with_column(rows, "class_id", class_ids))
+        if GROUP_COLUMN in fates.column_names:
+            rows = with_column(rows, GROUP_COLUMN, fates[GROUP_COLUMN])
+        numbers, classes = np.unique(rows["class_id"]), self.info.classes
+        if others := [self._wanted.plan.classes[n] for n in numbers[numbers >= len(classes)]]:
+            raise outside_the_list(others, classes, self._wanted.manifest.name)
+        return self._hints.added_to(rows)
 
     def _pack(self, rows: pa.Table) -> None:
         """Neighbours in the manifest's plan share a partition, so hosts stay together."""
