@@ -29,7 +29,6 @@ class Arrangement:
     shard_of: NDArray[np.int32]  # or LEFT_OUT
     place_of: NDArray[np.int64]  # sorts a shard's samples
     left_out: dict[str, int]  # by the flag that did it, or TWINS
-    tied_groups: int = 0
 
 
 def arrange(source: Source, request: Request, scratch: Path) -> Arrangement:

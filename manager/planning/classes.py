@@ -90,6 +90,14 @@ def _count_if_numbered(kept: list[str], new: set[str]) -> int:
     return count if 2 * len(numbers) >= count + (NO_CLASS in numbers) else 0
 
 
+def numbers_in(classes: Sequence[str], labels: pa.Array) -> pa.Array:
+    """Each label's place in `classes`, or NO_CLASS."""
+    texts, numbers = label_texts(labels), class_numbers(classes)
+    distinct = texts.drop_null().unique()
+    found = pa.array([number_among(numbers, text) for text in distinct.to_pylist()], pa.int32())
+    return found.take(pc.index_in(texts, distinct)).fill_null(NO_CLASS)
+
+
 def outside_the_list(labels: Collection[str], pinned: Sequence[str], manifest: str) -> InputError:
     return InputError(
         f"{manifest} has labels that are not among the {len(pinned):,} pinned classes: "
