@@ -50,12 +50,12 @@ class NameServer(asyncio.DatagramProtocol):
 
 
 @contextlib.asynccontextmanager
-async def resolver_with(answer, max_wait=60, domains=("corp.test",)):
+async def resolver_with(answer, max_wait=60, domains=("corp.test",), ndots=1):
     transport, server = await asyncio.get_running_loop().create_datagram_endpoint(
         lambda: NameServer(answer), ("127.0.0.1", 0)
     )
     port = transport.get_extra_info("sockname")[1]
-    resolver = Resolver(max_wait, nameservers=[f"127.0.0.1:{port}"], domains=domains, ndots=1)
+    resolver = Resolver(max_wait, nameservers=[f"127.0.0.1:{port}"], domains=domains, ndots=ndots)
     try:
         yield resolver, server
     finally:
@@ -206,3 +206,19 @@ def test_no_name_is_lost_to_an_unbound_that_drops_queries(tmp_path):
         finally:
             unbound.terminate()
     assert time.monotonic() - began > 2  # it took four of unbound's one-second windows
+
+
+@pytest.mark.parametrize("code", [SERVER_FAILURE, REFUSED])
+def test_a_search_domain_that_fails_is_passed_over(code):
+    def answer(name, kind):
+        if name.endswith("broken.test"):
+            return code
+        return V4 if kind == A and name in ("a.test", "db.prod.corp.test") else NO_SUCH_NAME
+
+    async def main():
+        domains = ["broken.test", "corp.test"]
+        async with resolver_with(answer, domains=domains, ndots=5) as (resolver, _):
+            assert await ask(resolver, "a.test") == await ask(resolver, "db.prod") == [V4]
+            assert await ask(resolver, "gone.test") == "unknown_host"
+
+    asyncio.run(main())
