@@ -1,6 +1,22 @@
 """Turning bytes into text, for manifests, configs and downloaded documents alike."""
 
+import codecs
+
 WESTERN = "cp1252"  # what Excel and Notepad write in Western Europe and the Americas
+
+
+def codec_of(charset: str) -> str | None:
+    """Python's codec for a charset, read as browsers do: "iso-8859-1" means cp1252."""
+    import webencodings
+
+    found = webencodings.lookup(charset)
+    for name in (found.codec_info.name if found else charset, charset):
+        try:
+            b"a".decode(name, errors="replace")
+        except (LookupError, ValueError):
+            continue
+        return codecs.lookup(name).name
+    return None
 
 
 def detect_encoding(content: bytes, declared: str | None = None) -> str | None:

@@ -1,36 +1,40 @@
 """One request, from the wire to an answer. Pacing, retries and redirects are the caller's."""
 
 import asyncio
+import functools
+import re
 import time
 from collections.abc import Callable
 
+from flowdc.encoding import codec_of
 from flowdc.format.names import Kind
 from flowdc.format.outcomes import Reason, Rejected
 from flowdc.urls import Url
 from flowdc.worker.hosts.transport import Answer
-from flowdc.worker.http import failures, limits
 from flowdc.worker.http.body import Body
 from flowdc.worker.http.client import Client, Pool
 from flowdc.worker.http.connection import Response
-from flowdc.worker.http.content import HEAD_SIZE, declared_charset, identify, is_whole
+from flowdc.worker.http.content import has_end, identify
 from flowdc.worker.http.deadlines import Deadline
 from flowdc.worker.http.decoding import Decoder, decoder_for
+from flowdc.worker.http.goodbyes import Goodbyes
 from flowdc.worker.http.opt_outs import has_opt_out_header, opt_out
 from flowdc.worker.http.ranges import Resumption, is_whole_range
-from flowdc.worker.http.reading import drain, read_body
+from flowdc.worker.http.reading import read_body
 from flowdc.worker.http.receiving import Receiver
 from flowdc.worker.http.robots import ROBOTS_SIZE
+from flowdc.worker.http.statuses import StatusReader, check_accepted
 
-_REDIRECTS = (301, 302, 303, 307, 308)
-_LIMITS = (Reason.RATE_LIMITED, Reason.CHALLENGE)
 _JUDGE_AFTER = 262_144  # bytes; so an endless stream of the wrong kind costs little
 _CHECK_IN_THREAD = 1_000_000  # bytes; looking for the end of a larger body may take long
 _GZIP_FILES = (".gz", ".tgz")
+_CHARSET = re.compile(r""";\s*charset\s*=\s*["']?([\w.:-]{1,40})""", re.IGNORECASE | re.ASCII)
 
 
 class Downloader:
     def __init__(self, client: Client, kind: Kind) -> None:
         self._client, self._kind = client, kind
+        self._statuses, self._goodbyes = StatusReader(), Goodbyes()
 
     async def download(
         self,
@@ -40,17 +44,28 @@ class Downloader:
         deadline: Deadline,
         receiver: Receiver,
         is_robots: bool,
+        first_url: Url | None = None,
     ) -> Answer:
-        """If the answer has a content type, `receiver` holds the item."""
+        """If the answer has a content type, `receiver` holds the item.
+
+        `first_url` is the manifest's, for a row whose item is to be stored.
+        """
         answer = Answer()
         try:
             with deadline:
                 connection, response = await self._client.get(pool, url.target, headers, deadline)
             answer.latency = time.monotonic() - deadline.sent_at
             try:
-                _classify(response, answer, pool.is_proxied)
+                await self._statuses.read(
+                    answer,
+                    response,
+                    deadline,
+                    url,
+                    headers or {},
+                    is_proxied=pool.is_proxied,
+                    is_robots=is_robots,
+                )
                 if answer.failure or answer.location:
-                    await drain(response, deadline)
                     return answer
                 decoder = self._decoder(response, url)
                 if is_robots:
@@ -59,10 +74,16 @@ class Downloader:
                     )
                     return answer
                 self._admit(response, url, receiver, decoder is None)
+                type_of = functools.partial(
+                    identify,
+                    kind=self._kind,
+                    target=url.target,
+                    first_target=(first_url or url).target,
+                    charset=(charset := _declared_charset(response)),
+                )
                 try:
-                    await read_body(
-                        response, deadline, receiver, decoder, self._early_judge(url, receiver)
-                    )
+                    early_judge = _early_judge(type_of, receiver)
+                    await read_body(response, deadline, receiver, decoder, early_judge)
                 except Rejected as rejection:
                     if decoder:  # a range would count bytes that we have not kept
                         raise
@@ -70,7 +91,19 @@ class Downloader:
                     await self._resume(rejection, response, url, pool, headers, deadline, receiver)
             finally:
                 pool.give_back(connection)
-            await self._judge(response, url, receiver.body(), answer)
+            body = receiver.body()
+            if response.status == 202:
+                check_accepted(response, body, answer)
+            content_type = type_of(body)
+            is_framed = response.length is not None or "Transfer-Encoding" in response.headers
+            is_proven = await _check_end(body, content_type, is_framed)
+            # Only TLS can tell a host that has finished from a connection that broke.
+            goodbye = None if is_framed or decoder or not first_url else connection.had_goodbye
+            if goodbye is not None and self._goodbyes.doubts(url, body, goodbye, is_proven):
+                answer.location = str(url)  # so the second request is paced like any other
+            else:
+                answer.content_type = content_type
+                answer.charset = charset if content_type.startswith("text/") else None
         except Rejected as rejection:
             answer.failure = rejection.with_traceback(None)
         return answer
@@ -92,17 +125,6 @@ class Downloader:
             raise Rejected(Reason.CUT_SHORT, "the host sent a part, unasked")
         if response.length and is_plain:
             receiver.expect(response.length)
-
-    def _early_judge(self, url: Url, receiver: Receiver) -> Callable[[], bool]:
-        is_judged = False
-
-        def judge() -> bool:
-            nonlocal is_judged
-            if not is_judged and receiver.size > _JUDGE_AFTER:
-                is_judged = bool(identify(receiver.body()[:HEAD_SIZE], self._kind, url.target))
-            return False
-
-        return judge
 
     async def _resume(
         self,
@@ -129,42 +151,32 @@ class Downloader:
 
         await resumption.finish(failure, read_part)
 
-    async def _judge(self, response: Response, url: Url, body: Body, answer: Answer) -> None:
-        if not len(body) and response.status == 202:
-            raise Rejected(Reason.CHALLENGE, "an empty HTTP 202, as firewalls answer robots")
-        content_type = identify(body[:HEAD_SIZE], self._kind, url.target)
-        if len(body) < _CHECK_IN_THREAD:
-            has_end = is_whole(body, content_type)
-        else:
-            has_end = await asyncio.to_thread(is_whole, body, content_type)
-        if not has_end:
-            is_framed = response.length is not None or "Transfer-Encoding" in response.headers
-            reason = Reason.TRUNCATED if is_framed else Reason.CUT_SHORT
-            raise Rejected(reason, f"the {content_type} lacks its end")
-        answer.content_type = content_type
-        if content_type.startswith("text/"):
-            answer.charset = declared_charset(response.headers.get("Content-Type", ""))
+
+def _early_judge(type_of: Callable[[Body], str], receiver: Receiver) -> Callable[[], bool]:
+    is_judged = False
+
+    def judge() -> bool:
+        nonlocal is_judged
+        if not is_judged and receiver.size > _JUDGE_AFTER:
+            is_judged = bool(type_of(receiver.body()))
+        return False
+
+    return judge
 
 
-def _classify(response: Response, answer: Answer, is_proxied: bool) -> None:
-    """What the status and headers say."""
-    status, headers = response.status, response.headers
-    answer.http_status = status
-    answer.quota = limits.quota(headers)
-    answer.failure = failures.challenge(headers)
-    if 200 <= status < 300 and not answer.failure:
-        return
-    wait = limits.retry_after(headers)
-    is_redirect = status in _REDIRECTS or (status == 300 and "Location" in headers)
-    if is_redirect and not answer.failure:
-        answer.location, answer.cookies = headers.get("Location"), headers.getall("Set-Cookie", ())
-        if not answer.location:
-            answer.failure = Rejected(Reason.BAD_REDIRECT, f"HTTP {status} without a Location")
-        return
-    answer.failure = answer.failure or failures.status_failure(
-        status, headers, bool(wait), is_proxied
-    )
-    if answer.failure.reason in _LIMITS:
-        answer.retry_after = wait
+async def _check_end(body: Body, content_type: str, is_framed: bool) -> bool:
+    """Whether the format proves that the body is whole. Raises Rejected if it proves otherwise."""
+    if len(body) < _CHECK_IN_THREAD:
+        found = has_end(body, content_type)
     else:
-        answer.row_retry_after = wait
+        found = await asyncio.to_thread(has_end, body, content_type)
+    if found is False:
+        reason = Reason.TRUNCATED if is_framed else Reason.CUT_SHORT
+        raise Rejected(reason, f"the {content_type} lacks its end")
+    return bool(found)
+
+
+def _declared_charset(response: Response) -> str | None:
+    """In lower case, and only if it can be decoded."""
+    match = _CHARSET.search(response.headers.get("Content-Type", ""))
+    return match[1].lower() if match and codec_of(match[1]) else None

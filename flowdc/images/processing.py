@@ -5,8 +5,10 @@ import io
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import BinaryIO
 
 import numpy as np
+import pillow_heif
 import simplejpeg
 from PIL import Image, UnidentifiedImageError
 
@@ -16,11 +18,16 @@ from flowdc.images.decoding import Pixels, decode, upright
 from flowdc.images.geometry import Size, fit
 from flowdc.images.placement import UNMOVED, Box, Placement
 from flowdc.images.resizing import PLACEMENT_AFTER_TURN, padded, scaled, turned
-from flowdc.images.rgb import open_image, turn_of
+from flowdc.images.rgb import available_formats, open_image, turn_of
 from flowdc.settings.images import ImageFormat, ImageOptions
 
 _CONTENT_TYPES = {"jpg": "image/jpeg", "png": "image/png", "webp": "image/webp"}
 _LONGEST_SIDES = {"jpg": 65_500, "png": 2**31 - 1, "webp": 16_383}
+# With these, a header that Pillow understands means that it can decode the picture.
+_PLAIN_FORMATS = ("AVIF", "BMP", "GIF", "JPEG2000", "PNG")
+_PLAIN_TIFFS = ("raw", "packbits", "group4", "jpeg", "tiff_lzw", "tiff_adobe_deflate")
+
+pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +49,7 @@ def process_image(body: bytes, options: ImageOptions, boxes: Sequence[Box] = ())
     try:
         with open_image(body) as image:
             _filter(Size(*image.size), options)
-            if options.encodes_images:
+            if options.encodes_images or image.format == "HEIF":  # which stock Pillow cannot read
                 return _convert(image, body, options, boxes)
             return _check(image, body)
     except Rejected:
@@ -53,6 +60,26 @@ def process_image(body: bytes, options: ImageOptions, boxes: Sequence[Box] = ())
         raise Rejected(Reason.UNDECODABLE, "not an image of a format that we decode") from None
     except Exception as error:  # Pillow's decoders meet damage with errors of every type
         raise Rejected(Reason.UNDECODABLE, str(error) or type(error).__name__) from None
+
+
+def check_readable(file: BinaryIO, max_pixels: int) -> str | None:
+    """Why stock Pillow cannot read a picture, if so. It is decoded only where that is in doubt."""
+    _configure_pillow(max_pixels)
+    try:
+        with Image.open(file, formats=available_formats()) as image:
+            _filter(Size(*image.size), ImageOptions(max_pixels=max_pixels))
+            is_plain_tiff = image.format == "TIFF" and image.info["compression"] in _PLAIN_TIFFS
+            if not (is_plain_tiff or image.format in _PLAIN_FORMATS):
+                image.load()
+    except Rejected:
+        raise
+    except (Image.DecompressionBombError, MemoryError):
+        raise Rejected(Reason.TOO_MANY_PIXELS, "too many pixels for Pillow to open") from None
+    except UnidentifiedImageError:
+        return "it does not know this format or variant"
+    except Exception as error:
+        return str(error) or type(error).__name__
+    return None
 
 
 def _filter(size: Size, options: ImageOptions) -> None:

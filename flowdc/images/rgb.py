@@ -5,7 +5,6 @@ It imports only numpy and Pillow, because `flowdc federate` copies it to clients
 
 from __future__ import annotations
 
-import functools
 import io
 from collections.abc import Iterable
 
@@ -15,6 +14,7 @@ from PIL import ExifTags, Image, PngImagePlugin
 
 # Pillow knows more, but some of those run other programs (EPS), and few are well tested.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP", "TIFF", "JPEG2000", "ICO", "PPM", "PSD")
+_PLUGIN_FORMATS = ("HEIF",)  # where a plugin has added them
 _MAX_PNG_CHUNK = 32 << 20  # editors write profiles and histories far beyond Pillow's 1 MB
 SIDEWAYS_TURNS = {
     5: Image.Transpose.TRANSPOSE,
@@ -44,7 +44,7 @@ def decode_rgb(body: bytes, at_least: tuple[int, int] | None = None) -> Image.Im
 
 def open_image(body: bytes) -> Image.Image:
     """Read only the header."""
-    image = Image.open(io.BytesIO(body), formats=_available_formats())
+    image = Image.open(io.BytesIO(body), formats=available_formats())
     image.decodermaxblock = len(body)  # in one call, without the GIL
     return image
 
@@ -83,8 +83,7 @@ def _samples(image: Image.Image) -> NDArray[np.float32]:
     return np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
 
 
-@functools.cache
-def _available_formats() -> tuple[str, ...]:
+def available_formats() -> tuple[str, ...]:
     Image.init()
     PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, _MAX_PNG_CHUNK)
-    return tuple(name for name in _FORMATS if name in Image.OPEN)
+    return tuple(name for name in _FORMATS + _PLUGIN_FORMATS if name in Image.OPEN)

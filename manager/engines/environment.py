@@ -37,9 +37,11 @@ WORKER_PACKAGES = (
     "msgspec",
     "numpy",
     "pillow",
+    "pillow-heif",
     "pyarrow",
     "simplejpeg",
     "uvloop",
+    "webencodings",
 )
 
 _LAYOUT_VERSION = 1  # part of the name, so that a change to this module packs afresh

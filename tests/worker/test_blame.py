@@ -96,7 +96,8 @@ def test_an_exception_is_one_rows_outcome(origin, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(
         "from flowdc.worker import single_download as module\n"
         "identify = module.identify\n"
-        "module.identify = lambda *a: 1 / 0 if a[-1] == '/photo/0.jpg' else identify(*a)\n"
+        "module.identify = lambda *a, **k: "
+        "1 / 0 if k['target'] == '/photo/0.jpg' else identify(*a, **k)\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     ledger = download(origin.photo_urls(3), tmp_path / "out")

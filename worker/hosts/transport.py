@@ -59,6 +59,7 @@ class Answer:
     location: str | None = None
     cookies: Sequence[str] = ()  # a redirect's Set-Cookie lines
     content_type: str = ""
+    digest: str = ""  # the sha256 of an item, as the host sent it
     charset: str | None = None  # of a text item, if the host declares one
 
 

@@ -1,9 +1,12 @@
 """A downloaded item's bytes: in memory, or in a nameless file once they are many."""
 
+import io
 import os
 import tempfile
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from flowdc.worker.process.write_clock import write_clock
 
@@ -16,13 +19,16 @@ class Spool:
     def __init__(self, folder: Path) -> None:
         self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
         self._size = 0
+        self.close = weakref.finalize(self, self._file.close)  # or once nobody holds it
 
     def append(self, chunk: bytes) -> None:
         write_all(self._file.fileno(), [chunk])
         self._size += len(chunk)
 
-    def close(self) -> None:
-        self._file.close()
+    def reader(self) -> BinaryIO:
+        """Nothing may be appended from now on."""
+        self._file.seek(0)
+        return open(self._file.fileno(), "rb", closefd=False)
 
     def __len__(self) -> int:
         return self._size
@@ -39,6 +45,10 @@ class Spool:
 
 
 Body = bytes | Spool
+
+
+def as_file(body: Body) -> BinaryIO:
+    return io.BytesIO(body) if isinstance(body, bytes) else body.reader()
 
 
 def chunks_of(body: Body) -> Iterator[bytes]:

@@ -17,6 +17,7 @@ from multidict import MultiMapping
 
 from flowdc.format.outcomes import Reason, Rejected
 from flowdc.worker.http.failures import describe
+from flowdc.worker.http.tls_layer import TlsLayer
 
 MAX_HEAD_BYTES = 256 * 1024
 
@@ -39,6 +40,7 @@ class Connection(BaseProtocol):
         super().__init__(loop)
         self.answers = 0  # how many it has carried to their end
         self.idle_since = 0.0
+        self.had_goodbye: bool | None = None  # once TLS has ended: whether with close_notify
         self._responses: HttpResponseParser | None = None
         self._waiter: asyncio.Future[Response] | None = None  # while a head is awaited
         self._head = b""
@@ -87,6 +89,8 @@ class Connection(BaseProtocol):
             self._fail(Reason.BAD_RESPONSE, "the answer is not valid HTTP")
 
     def connection_lost(self, exc: BaseException | None) -> None:
+        if isinstance(self.transport, TlsLayer):
+            self.had_goodbye = self.transport.has_said_goodbye
         self.transport = None
         if self._waiter is not None:
             why = f": {describe(exc)}" if exc else ""

@@ -44,20 +44,22 @@ def status_failure(
     status: int, headers: MultiMapping[str], asks_to_wait: bool, is_proxied: bool
 ) -> Rejected:
     """What an answer comes to that is neither an item nor a redirect."""
-    if error := _proxy_error(headers):
-        if is_proxied:
-            reason = _PROXY_ERRORS.get(error, Reason.PROXY_FAILED)
-            return Rejected(reason, f"the proxy answered HTTP {status} ({error})")
-        if error in _PROXY_ERRORS:  # the site's own proxy: its 503 is a fault, and no limit
-            return Rejected(Reason.SERVER_ERROR, f"HTTP {status} ({error})")
+    error = _proxy_error(headers)
+    # tinyproxy labels nothing, but names itself in the answers that are its own.
+    if is_proxied and (error or headers.get("Server", "").startswith("tinyproxy")):
+        return tunnel_failure(status, headers)
+    if error in _PROXY_ERRORS:  # the site's own proxy: its 503 is a fault, and no limit
+        return Rejected(Reason.SERVER_ERROR, f"HTTP {status} ({error})")
     return Rejected(_status_reason(status, asks_to_wait), f"HTTP {status}")
 
 
 def tunnel_failure(status: int, headers: MultiMapping[str]) -> Rejected:
-    """A proxy's refusal of CONNECT. With a gateway error, it is the host that is unreachable."""
-    reason = Reason.CONNECT_FAILED if status in (502, 503, 504) else Reason.PROXY_FAILED
-    reason = _PROXY_ERRORS.get(_proxy_error(headers), reason)
-    return Rejected(reason, f"the proxy answered HTTP {status}")
+    """A proxy's own answer. With 403 or 5xx it works, but will not or cannot reach this host."""
+    reason = Reason.CONNECT_FAILED if status == 403 or status >= 500 else Reason.PROXY_FAILED
+    error = _proxy_error(headers)
+    said = f"HTTP {status} ({error})" if error else f"HTTP {status}"
+    meaning = "does not allow this host:" if status == 403 else "answered"
+    return Rejected(_PROXY_ERRORS.get(error, reason), f"the proxy {meaning} {said}")
 
 
 def connect_failure(error: OSError, to_proxy: bool) -> Rejected:

@@ -5,6 +5,7 @@ import math
 import re
 import time
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from email.utils import mktime_tz, parsedate_tz
 
 from multidict import MultiMapping, istr
@@ -16,6 +17,7 @@ _PREFIXES = ("RateLimit", "X-RateLimit", "X-Rate-Limit")
 _QUOTA_HEADERS = [
     istr(name) for name in ("RateLimit", "RateLimit-Policy", *(f"{p}-Remaining" for p in _PREFIXES))
 ]
+_CACHE_HEADERS = ("Cache-Status", "X-Cache", "X-Cache-Status", "CF-Cache-Status")
 _MAX_FIELD = 2000  # characters; real fields have a few dozen
 _MEMBER = re.compile(r'(?:"[^"]*"|[^,"])+')
 _PARAMETER = re.compile(r"(\w+)\s*=\s*([^;,\s]+)")
@@ -24,16 +26,38 @@ _EPOCH_SECONDS, _EPOCH_MILLISECONDS = 1e9, 1e12
 
 
 def retry_after(headers: MultiMapping[str]) -> float | None:
-    """Seconds to wait."""
-    return _seconds_until(headers.get("Retry-After"), headers)
+    """Seconds to wait, less those that the answer has spent in a cache."""
+    wait = _seconds_until(headers.get("Retry-After"), headers)
+    return wait and max(0.0, wait - (_number(headers.get("Age")) or 0))
 
 
 def quota(headers: MultiMapping[str]) -> Quota | None:
-    """Of several quotas, the one that allows the slowest pace."""
+    """Of several quotas, the one that allows the slowest pace. A cache's copy is out of date."""
     for name in _QUOTA_HEADERS:
-        if name in headers:
+        if name in headers and not _is_from_cache(headers):
             return min(filter(_pace_is_known, _quotas(headers)), key=_pace, default=None)
     return None
+
+
+def hosts_time(headers: MultiMapping[str]) -> float:
+    """The time by the host's own clock, which ours may differ from."""
+    return timestamp(headers.get("Date", "")) or time.time()
+
+
+def timestamp(date: str) -> float | None:
+    """Reads HTTP's dates and those of ISO 8601."""
+    try:
+        if fields := parsedate_tz(date):
+            return mktime_tz(fields)
+        moment = datetime.fromisoformat(date.strip())
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        return None
+
+
+def _is_from_cache(headers: MultiMapping[str]) -> bool:
+    is_hit = any("hit" in _field(headers, name).lower() for name in _CACHE_HEADERS)
+    return is_hit or bool(_number(headers.get("Age")))
 
 
 def _quotas(headers: MultiMapping[str]) -> Iterator[Quota]:
@@ -96,14 +120,14 @@ def _seconds_until(text: str | None, headers: MultiMapping[str]) -> float | None
     if text is None:
         return None
     if (until := _number(text)) is None:
-        until = _timestamp(text)
+        until = timestamp(text)
     elif until < _EPOCH_SECONDS:
         return until
     elif until >= _EPOCH_MILLISECONDS:
         until /= 1000
     if until is None:
         return None
-    return max(0.0, until - (_timestamp(headers.get("Date", "")) or time.time()))
+    return max(0.0, until - hosts_time(headers))
 
 
 def _number(text: str | None) -> float | None:
@@ -117,10 +141,3 @@ def _count(text: str | None) -> int | None:
     """Early drafts append the policies to the number: `100, 100;w=60`."""
     number = _number(text and text.partition(",")[0].partition(";")[0])
     return None if number is None else int(number)
-
-
-def _timestamp(date: str) -> float | None:
-    try:
-        return mktime_tz(fields) if (fields := parsedate_tz(date)) else None
-    except (ValueError, OverflowError):
-        return None

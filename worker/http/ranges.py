@@ -12,9 +12,11 @@ from flowdc.worker.http.decoding import decoder_for
 from flowdc.worker.http.limits import retry_after
 from flowdc.worker.http.receiving import Receiver
 
-# These requests pass no pacer, so each must have been earned by this many new bytes.
-_WORTH_RESUMING = 1_000_000
-_DELAYS = (0.5, 2.0, 8.0)  # seconds before each further try that follows one without such progress
+_WORTH_RESUMING = 250_000  # bytes; a smaller item is simply asked for again
+_PROGRESS = 16_000  # new bytes that earn one more request
+# These requests pass no pacer, so a pause follows each that has brought less than a megabyte.
+_LARGE_PART, _PAUSE = 1_000_000, 0.1
+_DELAYS = (0.5, 2.0, 8.0)  # seconds before each further try that follows one without progress
 _BREAKS = (Reason.CUT_SHORT, Reason.SLOW_BODY)
 _CONTENT_RANGE = re.compile(r"bytes[ =]([0-9]{1,19})-([0-9]{1,19})/([0-9]{1,19})", re.IGNORECASE)
 
@@ -46,7 +48,8 @@ class Resumption:
         Raises the first failure, `failure`, if the rest cannot be had.
         """
         receiver, validator = self._receiver, self._validator
-        is_worth_it = failure.reason in _BREAKS and receiver.size >= _WORTH_RESUMING
+        is_large = (self._total or receiver.size) >= _WORTH_RESUMING
+        is_worth_it = failure.reason in _BREAKS and is_large and receiver.size >= _PROGRESS
         if not (is_worth_it and validator and validator.isprintable() and self._takes_ranges):
             raise failure
         delays = iter(_DELAYS)
@@ -64,8 +67,11 @@ class Resumption:
             except Rejected as rejection:
                 if not rejection.reason.retryable:
                     raise
-            if receiver.size - start >= _WORTH_RESUMING or receiver.size == self._total:
+            if receiver.size - start >= _LARGE_PART or receiver.size == self._total:
                 delays = iter(_DELAYS)
+            elif receiver.size - start >= _PROGRESS:
+                delays = iter(_DELAYS)
+                await asyncio.sleep(_PAUSE)
             elif self._is_refused or (delay := next(delays, None)) is None:
                 raise failure
             else:

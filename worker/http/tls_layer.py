@@ -19,6 +19,7 @@ class TlsLayer(asyncio.Protocol, asyncio.Transport):
         self._above: Any = above
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=hostname)
+        self.has_said_goodbye = False  # with close_notify, which a broken connection lacks
         self._is_ready = False
         self._error: Exception | None = None
 
@@ -32,6 +33,7 @@ class TlsLayer(asyncio.Protocol, asyncio.Transport):
             for start in range(0, len(data) or 1, _SLICE):
                 self._incoming.write(view[start : start + _SLICE])
                 if has_ended := not self._decrypt(pieces):
+                    self.has_said_goodbye = True
                     break
         except ssl.SSLError as error:
             self._error, has_ended = error.with_traceback(None), True

@@ -55,6 +55,11 @@ def test_retry_after_goes_by_the_hosts_clock(value, seconds):
         (legacy(NOW + 30, "x-rate-limit"), (40, 30, 100, None)),
         (legacy((NOW + 30) * 1000), (40, 30, 100, None)),
         (legacy("Wed, 21 Oct 2015 07:28:30 GMT"), (40, 30, 100, None)),
+        (legacy("2015-10-21T07:28:30.000000Z"), (40, 30, 100, None)),
+        (legacy("2015-10-21T09:29+02:00"), (40, 60, 100, None)),
+        ([*legacy(30), "Age: 0", "X-Cache: MISS"], (40, 30, 100, None)),
+        ([*legacy(30), "Age: 86400"], None),
+        ([*legacy(30), "X-Cache-Status: HIT"], None),
         (legacy(NOW - 5), (40, 0, 100, None)),
         (legacy("never"), None),
         (

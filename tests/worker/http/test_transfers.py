@@ -68,6 +68,9 @@ def outcome(fetched):
         (reply(403, b"<html>", "cf-mitigated: challenge"), "challenge", None, None),
         (reply(405, b"<html>", "x-amzn-waf-action: captcha"), "challenge", None, None),
         (reply(202), "challenge", None, None),
+        (reply(202, b'{"state": "queued"}', "Retry-After: 7"), "not_ready", None, 7),
+        (reply(202, b"", "Retry-After: 7"), "not_ready", None, 7),
+        (reply(202, b'{"state": "queued"}'), "not_ready", None, None),
         (reply(503, b"", "X-Squid-Error: ERR_CONNECT_FAIL 111"), "server_error", None, None),
     ],
 )
@@ -103,8 +106,10 @@ def test_a_text_comes_with_its_charset_and_the_hosts_quota(fetch, origin):
     assert fetch(origin.url, "text")[0].charset is None
 
 
-def breaking(origin, versions=(LARGE,), validator='ETag: "{}"', stalls=False, shift=0):
-    """A host that ends every answer after 1.2 MB. It serves `versions` in turn."""
+def breaking(
+    origin, versions=(LARGE,), validator='ETag: "{}"', stalls=False, shift=0, each=1_200_000
+):
+    """A host that ends every answer after `each` bytes. It serves `versions` in turn."""
 
     async def answer(writer):
         number = min(len(origin.requests), len(versions)) - 1
@@ -114,7 +119,7 @@ def breaking(origin, versions=(LARGE,), validator='ETag: "{}"', stalls=False, sh
             first = int(re.search("[0-9]+", asked["range"])[0]) + shift
             part = f"Content-Range: bytes {first}-{len(body) - 1}/{len(body)}"
             whole = reply(206, body[first:], line, part)
-        writer.write(whole[:1_200_000])
+        writer.write(whole[:each])
         await writer.drain()
         await asyncio.sleep(60 * stalls)
 
@@ -127,11 +132,12 @@ def breaking(origin, versions=(LARGE,), validator='ETag: "{}"', stalls=False, sh
         ({}, LARGE, 3),
         ({"validator": "Last-Modified: Wed, 21 Oct 2015 07:28:0{} GMT"}, LARGE, 3),
         ({"stalls": True}, LARGE, 3),
+        ({"each": 600_000}, LARGE, 6),
         ({"versions": [LARGE, photo("other", 3_500_000)]}, "cut_short", 2),
         ({"shift": -1}, "cut_short", 2),
         ({"validator": 'ETag: W/"{}"'}, "cut_short", 1),
     ],
-    ids=["etag", "date", "stall", "changed", "wrong range", "weak etag"],
+    ids=["etag", "date", "stall", "small parts", "changed", "wrong range", "weak etag"],
 )
 def test_a_large_item_goes_on_only_where_that_is_safe(fetch, origin, manner, wanted, requests):
     origin.override = breaking(origin, **manner)
@@ -256,7 +262,12 @@ def test_https_through_a_proxy(fetch, certificate, monkeypatch, is_secure):
     ("scheme", "answer", "reason"),
     [
         ("http", reply(503, b"", "X-Squid-Error: ERR_DNS_FAIL 0"), "unknown_host"),
-        ("http", reply(403, b"", "X-Squid-Error: ERR_ACCESS_DENIED 0"), "proxy_failed"),
+        ("http", reply(403, b"", "X-Squid-Error: ERR_ACCESS_DENIED 0"), "connect_failed"),
+        ("http", reply(407, b"", "X-Squid-Error: ERR_CACHE_ACCESS_DENIED 0"), "proxy_failed"),
+        ("http", reply(500, b"", "Server: tinyproxy/1.11.1"), "connect_failed"),
+        ("http", reply(500, b"", "Via: 1.1 tinyproxy (tinyproxy/1.11.1)"), "server_error"),
+        ("https", reply(500), "connect_failed"),
+        ("https", reply(403), "connect_failed"),
         ("http", reply(502, b"", "Proxy-Status: p; error=connection_refused"), "connect_failed"),
         ("http", reply(503), "rate_limited"),
         ("https", reply(503), "connect_failed"),
