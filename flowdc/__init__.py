@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from flowdc.manager.estimate.sampling import Estimate
     from flowdc.manager.export.record import Export
     from flowdc.manager.monitor.progress import HostStatus, Progress, WorkerStatus
-    from flowdc.manager.removal import Removal, remove
+    from flowdc.manager.removal import Removal, Rule, lift, remove, takedowns
     from flowdc.manager.status import DatasetStatus
     from flowdc.options import Options
 
@@ -47,6 +47,7 @@ __all__ = [
     "Plan",
     "Progress",
     "Removal",
+    "Rule",
     "StorageError",
     "Verification",
     "WorkerStatus",
@@ -55,17 +56,21 @@ __all__ = [
     "download",
     "estimate",
     "export",
+    "lift",
     "plan",
     "read_ledger",
     "remove",
     "report",
     "resume",
     "status",
+    "takedowns",
     "verify",
     "write_ledger",
 ]
 _HOMES = dict.fromkeys(__all__, "flowdc.api")
 _HOMES |= dict.fromkeys(["Changes"], "flowdc.manager.dataset.change")
-_HOMES |= dict.fromkeys(["Removal", "remove"], "flowdc.manager.removal")
+_HOMES |= dict.fromkeys(
+    ["Removal", "Rule", "lift", "remove", "takedowns"], "flowdc.manager.removal"
+)
 _HOMES |= dict.fromkeys(["Export"], "flowdc.manager.export.record")
 __getattr__ = lazy_exports(__name__, _HOMES)

@@ -20,6 +20,7 @@ from flowdc.manager.planning.choices import asked_choices
 from flowdc.manager.planning.first_download import plan_first_download
 from flowdc.manager.planning.later_download import plan_from_stored_plan, plan_later_download
 from flowdc.manager.planning.resume_rules import open_as_before, resumes_from_its_plan
+from flowdc.manager.planning.upholding import upheld
 from flowdc.manager.stages.reuse import check_sources
 from flowdc.settings import Settings
 from flowdc.storage import FolderStore, is_s3
@@ -62,6 +63,7 @@ def planned_dataset(
             raise _nothing_to_update(folder)
         else:
             change = plan_first_download(writer, manifest)
+        change = upheld(writer, change)
         if not settings.dry_run:
             _commit(writer, change, engine and RunRecord.of(source, engine, writer.settings))
         if change.counts:

@@ -1,25 +1,69 @@
-"""`flowdc remove`: taking samples down for good."""
+"""`flowdc remove`: taking samples down for good, and listing and lifting the rules that do so."""
 
+import contextlib
 import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from flowdc.errors import DatasetError, InputError
 from flowdc.format.dataset import Dataset
 from flowdc.format.names import REPORT_FILE
-from flowdc.manager.dataset.damaged import purge_taken_down
+from flowdc.format.outcomes import Reason
+from flowdc.manager.dataset.change import Draft
 from flowdc.manager.dataset.stored_settings import stored_settings
-from flowdc.manager.dataset.takedowns import RemovedRows
+from flowdc.manager.dataset.takedowns import Rule, Takedowns
 from flowdc.manager.dataset.writer import Writer, output_folder, writing
 from flowdc.manager.manifests.removal_lists import Listed, read_digests, read_urls
 from flowdc.manager.planning.rebuilding import rebuild_lost_partitions
-from flowdc.manager.planning.removal_search import Removal, Search
+from flowdc.manager.planning.removal_search import Search
+from flowdc.manager.planning.upholding import clean_earlier_format
 from flowdc.manager.report.page import write_report
 from flowdc.manager.run import run_stages
+from flowdc.settings import Settings
 from flowdc.settings.loading import make_settings
 from flowdc.text import printable
 
-__all__ = ["Removal", "remove"]
+__all__ = ["Removal", "Rule", "lift", "remove", "takedowns"]
+
+
+@dataclass(kw_only=True)
+class Removal:
+    """What `remove` or `lift` did, or with `dry_run` would do."""
+
+    rule: int | None = None  # its number, for `lift`
+    rows: int = 0  # taken down now, whether or not they had a sample
+    samples: int = 0  # of those rows, the ones whose item was stored
+    twins: int = 0  # of those rows, the ones that only have the same bytes as a listed URL
+    already_removed: int = 0
+    unmatched: int = 0  # listed URLs and digests that no row has. They stay out in future too
+    freed: int | None = None  # by `lift`: the rows that the next download fetches
+    pending: int = 0  # rows that are left to fetch, as when their item turned out damaged
+    missed: bool = False  # a condition or URLs were given, and no row meets them
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # what kept the bytes from leaving
+
+    @property
+    def ok(self) -> bool:
+        return not (self.missed or self.problems)
+
+    def __str__(self) -> str:
+        lines = [f"{self.rows:,} row(s) to take down, with {self.samples:,} stored sample(s)."]
+        if self.freed is not None:
+            lines = [f"Without rule {self.rule}, {self.freed:,} row(s) may be fetched again."]
+        elif not (self.rows or self.already_removed):
+            lines = ["No row matches."]
+        counts = {
+            "of them have the same bytes as a listed URL.": self.twins,
+            "more were taken down before.": self.already_removed,
+            "of the listed match no row, and are only kept out.": self.unmatched,
+            "row(s) have no outcome. Run the download again.": self.pending * (not self.problems),
+        }
+        lines += [f"{count:,} {remark}" for remark, count in counts.items() if count]
+        return "\n".join([*lines, *map(printable, self.notes + self.problems)])
 
 
 def remove(
@@ -34,51 +78,116 @@ def remove(
     processes: int | None = None,
     quiet: bool = False,
 ) -> Removal:
-    """Take rows down for good: their bytes leave the tars, and no later run fetches them.
+    """Make a standing rule: the rows that meet it leave the dataset, and new ones stay out.
 
     A row goes if it meets the SQL condition `where`, or is among `urls` or `sha256`. Those two
-    are each a file's name or a list of values. `why` becomes the ledger's `error_message`.
+    are each a file's name or a list of values. `why` is kept with the rule, and never published.
     Losing more than a tenth of the stored items, and more than ten, needs `yes`.
     """
     settings = make_settings(processes=processes, quiet=quiet, yes=yes, dry_run=dry_run)
     if where is None and urls is None and sha256 is None:
         raise InputError("Say what to remove, with --where SQL, --urls FILE or --sha256 FILE.")
-    nothing = pa.array([], pa.string())
-    search = Search(
+    folder, nothing = output_folder(output), pa.array([], pa.string())
+    asked = Takedowns.asked(
         where,
-        nothing if urls is None else read_urls(urls),
+        nothing if urls is None else read_urls(urls, Dataset(folder).info.columns.url),
         nothing if sha256 is None else read_digests(sha256),
         why and printable(why),
     )
-    folder = output_folder(output)
-    with writing(folder, stored_settings(Dataset(folder).info, settings)) as writer:
-        had_report = (folder / REPORT_FILE).exists()
-        removal = _take_down(writer, search, dry_run)
-        if not (dry_run or removal.problems):
-            removal.problems = writer.destination.replaced_files()
-        if had_report and not (folder / REPORT_FILE).exists() and not removal.problems:
-            write_report(folder, None)
+    removal = take_down(folder, asked, settings)
+    # A list of known-bad digests is expected to match nothing.
+    is_aimed = where is not None or urls is not None
+    removal.missed = is_aimed and not (removal.rows or removal.already_removed or removal.problems)
     return removal
 
 
-def _take_down(writer: Writer, search: Search, dry_run: bool) -> Removal:
-    if writer.awaits_rewrites:  # conditions and lists are to meet the rows as they are planned
-        if dry_run or not rebuild_lost_partitions(writer, draft := writer.draft()):
-            raise _unfinished(writer)
+def takedowns(output: str | os.PathLike[str]) -> list[Rule]:
+    """The rules that stand, oldest first."""
+    return Takedowns.read(Dataset(output)).counted_rules()
+
+
+def lift(
+    output: str | os.PathLike[str],
+    rule: int,
+    *,
+    dry_run: bool = False,
+    processes: int | None = None,
+    quiet: bool = False,
+) -> Removal:
+    """End the rule with this number. The next download fetches the rows that no other forbids."""
+    settings = make_settings(processes=processes, quiet=quiet, dry_run=dry_run)
+    removal = Removal(rule=rule, freed=0)
+    with _changing(output_folder(output), settings, removal) as (writer, draft):
+        standing = writer.takedowns
+        if rule not in {known.number for known in standing.rules + standing.lifted}:
+            raise InputError(f"{writer.folder} has no rule {rule}. `--list` shows its rules.")
+        if not removal.problems and rule in {known.number for known in standing.rules}:
+            search = Search(writer, draft, left := standing.lifting(rule), standing=left)
+            search.run(search.forms.partitions)
+            for index in search.forms.partitions:
+                keys = search.forms.planned(index, ["row"])["row"]
+                is_out = standing.has_rows(keys)
+                is_out |= np.isin(keys, search.forms.failed_rows(index, Reason.TAKEN_DOWN))
+                if (is_free := is_out & ~search.takedowns.has_rows(keys)).any():
+                    search.forms.ask_again(index, is_free)
+                    removal.freed = (removal.freed or 0) + int(is_free.sum())
+    return removal
+
+
+def take_down(folder: Path, given: Takedowns, settings: Settings) -> Removal:
+    """Add rules to those of the dataset in `folder`. Their rows, if any, are keys of its own."""
+    removal = Removal()
+    with _changing(folder, settings, removal) as (writer, draft):
+        if not removal.problems:
+            before = writer.takedowns
+            both, numbers = before.adopting(given)
+            search = Search(writer, draft, both, numbers, is_asked=given.is_asked)
+            vars(removal).update(vars(search.run(search.forms.partitions)))
+            rows = search.takedowns.barred["row"]
+            met = np.unique(rows.values[np.isin(rows.rules, numbers)])
+            removal.rule = max(numbers, default=None)
+            removal.already_removed = int(before.has_rows(met).sum())
+            _count_listed(removal, given, before, search)
+    return removal
+
+
+def _count_listed(removal: Removal, given: Takedowns, before: Takedowns, search: Search) -> None:
+    """A removed row's digest is gone from the ledgers, and so is its URL, but its marks are not."""
+    known = 0
+    for kind in ("url", "item"):
+        listed = given.barred[kind].values
+        rules = before.barred[kind].rules_of(listed[search.matched.rules_of(listed) == 0])
+        removal.unmatched += int((rules == 0).sum())
+        known += int(np.isin(rules[rules != removal.rule], before.barred["row"].rules).sum())
+    removal.already_removed = removal.already_removed or known
+
+
+@contextlib.contextmanager
+def _changing(folder: Path, settings: Settings, removal: Removal) -> Iterator[tuple[Writer, Draft]]:
+    """Commits the draft and makes the shards match it, unless `removal` has problems by then."""
+    with writing(folder, stored_settings(Dataset(folder).info, settings)) as writer:
+        had_report = (folder / REPORT_FILE).exists()
+        if writer.awaits_rewrites:  # conditions and lists are to meet the rows as they are planned
+            if settings.dry_run:
+                raise _unfinished(writer)
+            writer.commit(_whole_draft(writer).finish())
+            removal.problems = run_stages(writer, "local", downloads=False).problems
+        yield writer, (draft := _whole_draft(writer))
+        if settings.dry_run or removal.problems:
+            return
+        clean_earlier_format(writer, draft)
         writer.commit(draft.finish())
-        if problems := run_stages(writer, "local", downloads=False).problems:
-            return Removal(problems=problems)
-    draft = writer.draft()
-    if not rebuild_lost_partitions(writer, draft):
-        raise _unfinished(writer)
-    draft.add_takedowns(search.takedowns(writer, draft.rewrites))
-    draft.lost_items = search.found.samples
-    if not dry_run:
-        writer.commit(draft.finish())
-        purge_taken_down(writer.folder, RemovedRows(writer.folder, writer.info))
         status = run_stages(writer, "local", downloads=False)
-        search.found.problems, search.found.pending = status.problems, status.pending
-    return search.found
+        removal.problems = status.problems or writer.destination.replaced_files()
+        removal.pending = status.pending
+        if had_report and not (folder / REPORT_FILE).exists() and not removal.problems:
+            write_report(folder, None)
+
+
+def _whole_draft(writer: Writer) -> Draft:
+    if not rebuild_lost_partitions(writer, draft := writer.draft()):
+        raise _unfinished(writer)
+    return draft
 
 
 def _unfinished(writer: Writer) -> DatasetError:

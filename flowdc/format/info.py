@@ -11,7 +11,7 @@ from flowdc.format.names import INFO_FILE, ITEM_SUFFIXES, Kind, Layout
 from flowdc.format.records import Count, decode_record, encode_indented
 from flowdc.storage import Store
 
-FORMAT_VERSION = 2  # the newest that we read. A dataset has version 1 until its first revision
+FORMAT_VERSION = 3  # the one that we write, and the newest that we read
 SPLIT_RULES = 2  # those of new datasets
 
 
@@ -51,7 +51,7 @@ class ManifestInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class DatasetInfo:
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     flowdc_version: str
     created_at: str
     kind: Kind

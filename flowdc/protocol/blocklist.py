@@ -1,49 +1,45 @@
-"""The digests that no task may store, as one file: raw SHA-256 values in ascending order.
+"""The marks of what no task may store, as one file: raw digests in ascending order.
 
-A task maps the file and searches it, so a million digests cost it no time to load, and the tasks
+A task maps the file and searches it, so a million marks cost it no time to load, and the tasks
 of one machine share the 32 MB.
 """
 
 import bisect
 import functools
 import mmap
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from flowdc.files import replacing
+from flowdc.format.marks import MARK_SIZE, Marks, item_mark, url_marks
 
-_DIGEST_SIZE = 32
 
-
-def write_blocklist(path: Path, batches: Iterable[list[str]]) -> None:
-    """Each batch holds digests in hex."""
+def write_blocklist(path: Path, marks: Marks) -> None:
     with replacing(path) as draft:
-        with draft.open("wb") as file:
-            file.writelines(bytes.fromhex("".join(batch)) for batch in batches)
-        digests = np.fromfile(draft, f"S{_DIGEST_SIZE}")
-        digests.sort()
-        digests.tofile(draft)
+        np.sort(marks).tofile(draft)
 
 
 class Blocklist:
     def __init__(self, path: Path) -> None:
-        """The file must hold at least one digest."""
+        """The file must hold at least one mark."""
         with path.open("rb") as file:
-            self._digests = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self._starts = range(0, len(self._digests), _DIGEST_SIZE)
+            self._marks = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._starts = range(0, len(self._marks), MARK_SIZE)
 
-    def __contains__(self, digest: str) -> bool:
-        try:
-            wanted = bytes.fromhex(digest)
-        except ValueError:  # another program's record of a reused item may hold anything
-            return False
-        place = bisect.bisect_left(self._starts, wanted, key=self._digest_at)
-        return place < len(self._starts) and self._digest_at(self._starts[place]) == wanted
+    def __contains__(self, sha256: str) -> bool:
+        return self._has(item_mark(sha256))
 
-    def _digest_at(self, start: int) -> bytes:
-        return self._digests[start : start + _DIGEST_SIZE]
+    def has_url(self, url: str | None) -> bool:
+        return bool(url) and self._has(url_marks(pa.array([url])).tobytes())
+
+    def _has(self, mark: bytes) -> bool:
+        place = bisect.bisect_left(self._starts, mark, key=self._mark_at)
+        return place < len(self._starts) and self._mark_at(self._starts[place]) == mark
+
+    def _mark_at(self, start: int) -> bytes:
+        return self._marks[start : start + MARK_SIZE]
 
 
 @functools.lru_cache(maxsize=1)

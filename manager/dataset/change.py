@@ -6,7 +6,6 @@ them: whoever locks the folder next moves them into place, dataset.json last.
 
 import dataclasses
 import shutil
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flowdc.files import sync, write_atomically
-from flowdc.format.info import FORMAT_VERSION, DatasetInfo
+from flowdc.format.info import DatasetInfo
 from flowdc.format.names import INFO_FILE, REMOVED_FILE
 from flowdc.manager.dataset.plan import Plan, partition_path, save_plan
 from flowdc.manager.dataset.plan_files import PlanDigests, file_digest
-from flowdc.manager.dataset.state import RECORD_FILE, StateFolder
-from flowdc.manager.dataset.takedowns import extend_takedowns
+from flowdc.manager.dataset.state import RECORD_FILE, RULES_FILE, StateFolder
+from flowdc.manager.dataset.takedowns import Takedowns
+
+_FIRST_VERSION_WITH_REVISIONS = 2
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,14 @@ class Changes:
     unchanged: int
     refetched: int = 0  # of the changed rows, those whose URL, hash or boxes name another item
     moved: int = 0  # of the changed rows, those with another URL for what is the same item
-    taken_down: int = 0  # of the new rows, those that `flowdc remove` forbids
+    taken_down: int = 0  # of the new and changed rows, those that a takedown forbids
     new_classes: int = 0
 
     def __str__(self) -> str:
         remarks = {
             "Fetched again, as they name another item": self.refetched,
             "Kept, as their new URL names the same item": self.moved,
-            "Not fetched, as they were taken down": self.taken_down,
+            "Kept out by a takedown": self.taken_down,
             "New classes": self.new_classes,
         }
         return (
@@ -59,19 +60,20 @@ class Change:
     lost_items: int = 0  # stored items that leave without a replacement
     doubt: str | None = None  # why the user may not have meant this change
     counts: Changes | None = None  # those of an update
+    draft: "Draft | None" = None  # which made it, and may be amended and finished again
 
 
 class Draft:
     """A change in the making. It starts as `info` and `plan`, and holds its files in `staged`."""
 
     def __init__(self, folder: Path, info: DatasetInfo, plan: Plan) -> None:
-        self._folder, self._state = folder, StateFolder.of(folder)
+        self._state = StateFolder.of(folder)
         self._first_plan = plan
         self.info, self.plan = info, plan
         self.rewrites: set[int] = set()
         self.rebuilt: set[int] = set()  # partitions that were written from their ledgers
         self.lost_items = 0
-        self._takedowns = 0
+        self.takedowns: Takedowns | None = None  # all that are to stand, if they may have changed
         self._revised: dict[str, Any] | None = None
         self.plan_folder = self._state.staged / "plan"
         shutil.rmtree(self._state.staged, ignore_errors=True)
@@ -86,10 +88,18 @@ class Draft:
         path = partition_path(self.plan_folder, index)
         pq.write_table(rows, path, use_dictionary=False, write_statistics=False)
 
-    def add_takedowns(self, lines: Iterable[pa.Table]) -> int:
-        path = self._state.staged / REMOVED_FILE
-        self._takedowns = extend_takedowns(self._folder, self.info, lines, path)
-        return self._takedowns
+    def written_partitions(self) -> set[int]:
+        count = len(self.plan.partitions)
+        return {i for i in range(count) if partition_path(self.plan_folder, i).exists()}
+
+    @property
+    def is_revision(self) -> bool:
+        return self._revised is not None or bool(self.rewrites) or self.takedowns is not None
+
+    @property
+    def revised_info(self) -> DatasetInfo:
+        """With the new manifest, columns and classes."""
+        return dataclasses.replace(self.info, **self._revised or {})
 
     def revise(self, plan: Plan, **fields: Any) -> None:
         """The dataset gets other rows. `fields` are those of dataset.json that change with them."""
@@ -99,14 +109,16 @@ class Draft:
         if self.plan is not self._first_plan:
             save_plan(self.plan, self.plan_folder)
         self._save_digests()
-        is_revision = self._revised is not None or self.rewrites or self._takedowns
+        if self.takedowns is not None:
+            self.takedowns.write(self._state.staged, self.info.identity)
         return Change(
-            info=self._next_revision() if is_revision else self.info,
+            info=self._next_revision() if self.is_revision else self.info,
             plan=self.plan,
             rewrites=frozenset(self.rewrites),
             lost_items=self.lost_items,
             doubt=doubt,
             counts=counts,
+            draft=self,
         )
 
     def _next_revision(self) -> DatasetInfo:
@@ -114,28 +126,28 @@ class Draft:
         number = old.revision + 1
         info = dataclasses.replace(
             old,
-            format_version=FORMAT_VERSION,
+            format_version=max(old.format_version, _FIRST_VERSION_WITH_REVISIONS),
             revision=number,
             partition_rows=rows,
             partition_revisions=[
                 number if index in self.rewrites else old.revision_of(index)
                 for index in range(len(rows))
             ],
-            takedowns=old.takedowns + self._takedowns,
+            takedowns=old.takedowns if self.takedowns is None else len(self.takedowns),
             next_key=old.key_count,
             first_fingerprint=old.first_fingerprint or old.manifests[0].fingerprint,
         )
         return dataclasses.replace(info, **self._revised or {})
 
     def _save_digests(self) -> None:
-        count = len(self.plan.partitions)
-        written = {i for i in range(count) if partition_path(self.plan_folder, i).exists()}
+        count, written = len(self.plan.partitions), self.written_partitions()
         if written:
             old = PlanDigests.load(self._state.plan) or PlanDigests([])
             files = (old.files + [""] * count)[:count]
             for index in written:
                 files[index] = file_digest(partition_path(self.plan_folder, index))
-            rebuilt = set(old.rebuilt) - written | self.rebuilt
+            rebuilt = set(old.rebuilt) - (written if self.plan is not self._first_plan else set())
+            rebuilt |= self.rebuilt
             PlanDigests(files, sorted(rebuilt)).save(self.plan_folder)
 
 
@@ -155,7 +167,8 @@ def finish_change(folder: Path) -> None:
         for path in (state.staged / "plan").glob("*"):
             path.replace(state.plan / path.name)
         sync(state.plan)
-        for path in (state.path / RECORD_FILE, folder / REMOVED_FILE, folder / INFO_FILE):
+        private = (state.path / name for name in (RECORD_FILE, RULES_FILE))
+        for path in (*private, folder / REMOVED_FILE, folder / INFO_FILE):
             if (state.staged / path.name).exists():
                 (state.staged / path.name).replace(path)
                 sync(path.parent)

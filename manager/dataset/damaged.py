@@ -1,10 +1,13 @@
 """OUT/.flowdc/damaged: files that must not count, kept since they may hold an item's last copy."""
 
 import contextlib
+import hashlib
+import json
 import logging
 import mmap
 import os
 import re
+import tarfile
 import time
 from pathlib import Path
 
@@ -14,11 +17,13 @@ import pyarrow.parquet as pq
 from flowdc.format.ledger import OUTCOME_FIELDS
 from flowdc.format.names import done_stems, ledger_name, shard_files, stem_of, tar_name
 from flowdc.manager.dataset.state import StateFolder
-from flowdc.manager.dataset.takedowns import RemovedRows
+from flowdc.manager.dataset.takedowns import Takedowns
 from flowdc.storage import Store
+from flowdc.text import printable
 
 _OUR_MEMBER = re.compile(rb"(?:[^\0]*/)?[0-9]{12}\.\w+\0|\./\./@PaxHeader")
 _MEMBER_KEY = re.compile(rb"([0-9]{12})\.\w+\0")
+_IN_JSON = re.compile(rb'"(url|sha256|original_sha256)":("(?:[^"\\]|\\.){1,32768}")')
 
 log = logging.getLogger(__name__)
 
@@ -45,14 +50,27 @@ def set_aside_strays(folder: Path) -> None:
             set_aside(folder, stem)
 
 
-def purge_taken_down(folder: Path, removed: RemovedRows) -> None:
+def purge_taken_down(folder: Path, takedowns: Takedowns) -> None:
     """Delete the tars that were set aside with a sample that is now taken down."""
     for path in StateFolder.of(folder).damaged.glob("*/*.tar"):
-        if removed and path.stat().st_size:
-            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as tar:
-                rows = pa.chunked_array([list(map(int, _MEMBER_KEY.findall(tar)))], pa.int64())
-            if removed.whys(rows).null_count < len(rows):
-                path.unlink()
+        if path.stat().st_size and _has_taken_down(path, takedowns):
+            path.unlink()
+
+
+def _has_taken_down(path: Path, takedowns: Takedowns) -> bool:
+    """Any part of the tar may be damaged, so a sample's key, JSON and item are each enough."""
+    found: dict[str, list[str]] = {"url": [], "sha256": [], "original_sha256": []}
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+        rows = pa.chunked_array([list(map(int, _MEMBER_KEY.findall(content)))], pa.int64())
+        for name, text in _IN_JSON.findall(content):
+            with contextlib.suppress(ValueError):
+                found[name.decode()].append(printable(json.loads(text)))
+    with contextlib.suppress(tarfile.TarError), tarfile.open(path, "r:", ignore_zeros=True) as tar:
+        for member in filter(tarfile.TarInfo.isfile, tar):
+            if item := tar.extractfile(member):
+                found["sha256"].append(hashlib.file_digest(item, "sha256").hexdigest())  # type: ignore[arg-type]
+    tables = (pa.table({name: pa.array(texts, pa.string())}) for name, texts in found.items())
+    return takedowns.has_rows(rows).any() or any(takedowns.rules_met(t).any() for t in tables)
 
 
 def _new_home(folder: Path, stem: str) -> Path:

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from flowdc.format.info import DatasetInfo
+from flowdc.format.ledger import VOID_HINT
 from flowdc.format.outcomes import Rejected
 from flowdc.format.secrets import public_urls
 from flowdc.worker.shard.partition import python_values
@@ -17,6 +18,7 @@ MEASURED_DIGESTS = ("sha256", "original_sha256")  # the ledger's, after and befo
 
 def differing_rows(old: pa.Table, new: pa.Table) -> Mask:
     """All of them, if the columns' names, order or types differ."""
+    old = old.select([name for name in old.column_names if name != VOID_HINT])
     if not old.schema.equals(new.schema):
         return np.ones(len(new), np.bool_)
     differs = np.zeros(len(new), np.bool_)

@@ -15,6 +15,7 @@ from flowdc.storage.locks import LockBusy, holding_lock, is_locked
 from flowdc.text import printable
 
 RECORD_FILE = "run.json"
+RULES_FILE = "rules.json"
 
 _LOCK_PATIENCE = 1.0  # `flowdc status` takes the lock for a moment
 

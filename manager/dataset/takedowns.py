@@ -1,85 +1,344 @@
-"""removed.jsonl: what `flowdc remove` took down. It outlives shards, plans and manifests.
+"""A dataset's takedowns: standing rules, and the marks of what they keep out.
 
-A line names a `row` of the dataset, a `url` that no later manifest may bring back, a `sha256`
-that no download may store, or several of these, and says `why`.
+The rules' conditions and reasons are private, in .flowdc/rules.json. removed.jsonl is published.
+Each of its lines has a rule's number, and a row that the rule took down or a mark that it bars.
 """
 
-import shutil
-from collections.abc import Iterable, Iterator
+import dataclasses
+import hashlib
+import io
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any, Literal, get_args
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
+from numpy.typing import NDArray
 
 from flowdc.errors import DatasetError
-from flowdc.format.info import DatasetInfo
-from flowdc.format.names import REMOVED_FILE
-from flowdc.format.records import encode_record
+from flowdc.format.dataset import Dataset
+from flowdc.format.marks import MARK_SIZE, MARK_TYPE, NO_MARK, Marks, item_marks, url_marks
+from flowdc.format.names import REMOVED_FILE, STATE_FOLDER
+from flowdc.format.records import decode_record, encode_indented, encode_record
+from flowdc.manager.dataset.state import RULES_FILE
+from flowdc.storage import FolderStore
+from flowdc.text import printable
 
-TAKEDOWN_FIELDS = pa.schema(
-    [("row", pa.int64()), ("url", pa.string()), ("sha256", pa.string()), ("why", pa.string())]
+# A shared URL is one that other rows have too, as with a picture's captions. It bars only new rows.
+Kind = Literal["row", "url", "shared_url", "item"]
+RuleNumbers = NDArray[np.int32]  # for each of some rows; 0 where no rule applies
+
+MARKED_COLUMNS: dict[str, Kind] = {
+    "url": "url",
+    "final_url": "url",
+    "sha256": "item",
+    "original_sha256": "item",
+}
+
+_KINDS: tuple[Kind, ...] = get_args(Kind)
+_LINE = pa.schema(
+    {"rule": pa.int32(), "has_condition": pa.bool_(), "row": pa.int64()}
+    | dict.fromkeys([*_KINDS[1:], "sha256", "why"], pa.string())  # the last two are format 2's
 )
-
 _BLOCK_BYTES = 1 << 20
 
 
-def read_takedowns(folder: Path, info: DatasetInfo, *columns: str) -> pa.Table:
-    """These columns of the lines where the first of them is not null."""
-    empty = TAKEDOWN_FIELDS.empty_table().select(columns)
-    return pa.concat_tables([empty, *takedown_blocks(folder, info, *columns)])
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """One call of `remove`. A copy of the dataset without .flowdc knows little but its number."""
+
+    number: int
+    origin: str  # tells whether a rule that is given or inherited is this one again
+    has_condition: bool = False
+    where: str | None = None
+    urls: int = 0  # how many were listed
+    digests: int = 0
+    why: str | None = None
+    made_at: str | None = None
+    inherited_from: str | None = None  # a dataset that was reused, and has other keys
+    rows: int = 0  # those that it has taken down
+
+    def __str__(self) -> str:
+        parts = [f"where {self.where}"] * bool(self.where)
+        parts += ["a condition that only the original's .flowdc has"] * self.lacks_condition
+        parts += [f"{self.urls:,} URL(s)"] * bool(self.urls)
+        parts += [f"{self.digests:,} digest(s)"] * bool(self.digests)
+        facts = [
+            f"Rule {self.number}: {', '.join(parts) or 'digests only'}",
+            f"{self.rows:,} row(s) taken down",
+            self.made_at and f"Since {self.made_at[:10]}",
+            self.inherited_from and f"From {self.inherited_from}",
+            self.why and f"Why: {self.why}",
+        ]
+        return printable(". ".join(filter(None, facts)))
+
+    @property
+    def lacks_condition(self) -> bool:
+        return self.has_condition and self.where is None
 
 
-def takedown_blocks(folder: Path, info: DatasetInfo, *columns: str) -> Iterator[pa.Table]:
-    """What `read_takedowns` gives, a megabyte of the file at a time."""
-    if not info.takedowns:
-        return
-    schema = pa.schema([TAKEDOWN_FIELDS.field(name) for name in columns])
-    options = pa.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
-    lines = 0
+@dataclass(frozen=True)
+class _Private:
+    dataset: str
+    rules: list[Rule]  # lifted ones too, so that --reuse does not bring them back
+
+
+@dataclass(frozen=True)
+class Barred:
+    """Keys or marks in ascending order, each with a rule's number. Two rules may bar the same."""
+
+    values: NDArray[Any]
+    rules: RuleNumbers
+
+    def plus(self, values: NDArray[Any], rules: RuleNumbers | int) -> "Barred":
+        if not len(values):
+            return self
+        numbers = np.concatenate([self.rules, np.broadcast_to(np.int32(rules), len(values))])
+        values = np.concatenate([self.values, values])
+        order = np.lexsort([numbers, values])
+        values, numbers = values[order], numbers[order]
+        is_first = np.append(True, (values[1:] != values[:-1]) | (numbers[1:] != numbers[:-1]))
+        if values.dtype == MARK_TYPE:
+            is_first &= values != NO_MARK
+        return Barred(values[is_first], numbers[is_first])
+
+    def only(self, which: NDArray[np.bool_]) -> "Barred":
+        return Barred(self.values[which], self.rules[which])
+
+    def rules_of(self, values: NDArray[Any]) -> RuleNumbers:
+        """The newest rule that bars each."""
+        if not len(self.values):
+            return np.zeros(len(values), np.int32)
+        places = self.values.searchsorted(values, "right") - 1
+        return np.where(self.values[places] == values, self.rules[places], np.int32(0))
+
+
+def barring_nothing(kind: Kind) -> Barred:
+    return Barred(np.empty(0, np.int64 if kind == "row" else MARK_TYPE), np.empty(0, np.int32))
+
+
+@dataclass(frozen=True, eq=False)
+class Takedowns:
+    rules: tuple[Rule, ...] = ()
+    barred: dict[Kind, Barred] = field(
+        default_factory=lambda: {kind: barring_nothing(kind) for kind in _KINDS}
+    )
+    lifted: tuple[Rule, ...] = ()
+    is_asked: bool = False  # the user has just given it, so a wrong condition is an error
+
+    @classmethod
+    def asked(
+        cls, where: str | None, urls: pa.Array, digests: pa.Array, why: str | None
+    ) -> "Takedowns":
+        listed = cls().plus("url", url_marks(urls), 1).plus("item", item_marks(digests), 1)
+        marks = [listed.barred[kind].values for kind in ("url", "item")]
+        rule = Rule(
+            number=1,
+            origin=_origin(repr(where).encode(), *(values.tobytes() for values in marks)),
+            has_condition=where is not None,
+            where=where,
+            urls=len(marks[0]),
+            digests=len(marks[1]),
+            why=why,
+            made_at=datetime.now(UTC).isoformat(timespec="seconds"),
+        )
+        return cls((rule,), listed.barred, is_asked=True)
+
+    @classmethod
+    def of_rows(cls, keys: NDArray[np.int64]) -> "Takedowns":
+        keys = np.unique(keys)
+        return cls((Rule(number=1, origin=_origin(keys.tobytes())),)).plus("row", keys, 1)
+
+    @classmethod
+    def read(cls, dataset: Dataset) -> "Takedowns":
+        private = {rule.number: rule for rule in _private_rules(dataset)}
+        rules: dict[int, Rule] = {}
+        found: dict[Kind, list[tuple[NDArray[Any], RuleNumbers]]] = {kind: [] for kind in _KINDS}
+        for lines in _lines(dataset):
+            if lines["why"].null_count < len(lines):
+                lines = _upgraded(lines, rules, dataset)
+            heads = lines.filter(lines["has_condition"].is_valid())
+            for head in heads.select(["rule", "has_condition"]).to_pylist():
+                number, origin = head["rule"], f"{dataset.info.identity} {head['rule']}"
+                bare = Rule(number=number, origin=origin, has_condition=head["has_condition"])
+                rules[number] = private.pop(number, bare)
+            for kind, parts in found.items():
+                named = lines.select([kind, "rule"]).drop_null()
+                values = named[kind].to_numpy() if kind == "row" else _from_hex(named[kind])
+                parts.append((values, named["rule"].to_numpy()))
+        takedowns = cls(tuple(rules.values()), lifted=tuple(private.values()))
+        for kind in _KINDS:
+            if parts := found.pop(kind):
+                takedowns = takedowns.plus(kind, *map(np.concatenate, zip(*parts, strict=True)))
+        return takedowns
+
+    def write(self, folder: Path, identity: str) -> None:
+        """Write both files into `folder`."""
+        private = _Private(identity, [*self.rules, *self.lifted])
+        (folder / RULES_FILE).write_bytes(encode_indented(private))
+        with (folder / REMOVED_FILE).open("wb") as file:
+            for rule in self.rules:
+                head = {"rule": rule.number, "has_condition": rule.has_condition}
+                file.write(encode_record(head) + b"\n")
+            for kind, barred in self.barred.items():
+                for value, number in zip(barred.values, barred.rules, strict=True):
+                    shown = int(value) if kind == "row" else value.ljust(MARK_SIZE, b"\0").hex()
+                    file.write(encode_record({"rule": int(number), kind: shown}) + b"\n")
+
+    def __len__(self) -> int:
+        """The lines of removed.jsonl."""
+        return len(self.rules) + sum(len(barred.values) for barred in self.barred.values())
+
+    @property
+    def removed_rows(self) -> NDArray[np.int64]:
+        return np.unique(self.barred["row"].values)
+
+    def has_rows(self, keys: pa.ChunkedArray | NDArray[np.int64]) -> NDArray[np.bool_]:
+        return self.barred["row"].rules_of(np.asarray(keys)) > 0
+
+    def rules_met(self, rows: pa.Table) -> RuleNumbers:
+        """The newest rule that bars a URL or a digest of each ledger line. Conditions aside."""
+        met = np.zeros(len(rows), np.int32)
+        for column, kind in MARKED_COLUMNS.items():
+            if column in rows.column_names and len(self.barred[kind].values):
+                met = np.maximum(met, self.barred[kind].rules_of(marks_of(rows, column)))
+        return met
+
+    def counted_rules(self) -> list[Rule]:
+        numbers = self.barred["row"].rules
+        return [dataclasses.replace(r, rows=int((numbers == r.number).sum())) for r in self.rules]
+
+    def plus(self, kind: Kind, values: NDArray[Any], rules: RuleNumbers | int) -> "Takedowns":
+        barred = self.barred | {kind: self.barred[kind].plus(values, rules)}
+        return dataclasses.replace(self, barred=barred)
+
+    def adopting(
+        self, other: "Takedowns", reused: str | None = None
+    ) -> tuple["Takedowns", list[int]]:
+        """These and the `other` rules, and the numbers that those have here.
+
+        `reused` is the location of a dataset whose keys are not ours.
+        """
+        rules = {rule.origin: rule for rule in self.rules}
+        refused = {rule.origin for rule in self.lifted if reused} - set(rules)
+        free = itertools.count(1 + max((r.number for r in self.rules + self.lifted), default=0))
+        numbers = np.zeros(1 + max((rule.number for rule in other.rules), default=0), np.int32)
+        for rule in other.rules:
+            if rule.origin not in refused:
+                ours = rules.get(rule.origin) or dataclasses.replace(
+                    rule, number=next(free), inherited_from=reused or rule.inherited_from
+                )
+                rules[rule.origin] = dataclasses.replace(ours, why=rule.why or ours.why)
+                numbers[rule.number] = ours.number
+        both = dataclasses.replace(self, rules=tuple(rules.values()))
+        for kind, theirs in other.barred.items():
+            if not (kind == "row" and reused):
+                theirs = theirs.only(numbers[theirs.rules] > 0)
+                both = both.plus(kind, theirs.values, numbers[theirs.rules])
+        return both, numbers[numbers > 0].tolist()
+
+    def lifting(self, number: int) -> "Takedowns":
+        origin = next(rule.origin for rule in self.rules if rule.number == number)
+        return Takedowns(
+            tuple(rule for rule in self.rules if rule.number != number),
+            {kind: barred.only(barred.rules != number) for kind, barred in self.barred.items()},
+            (*self.lifted, Rule(number=number, origin=origin)),
+        )
+
+
+def marks_of(rows: pa.Table, column: str) -> Marks:
+    return (url_marks if MARKED_COLUMNS[column] == "url" else item_marks)(rows[column])
+
+
+def _origin(*parts: bytes) -> str:
+    return hashlib.sha256(b"".join(hashlib.sha256(p).digest() for p in parts)).hexdigest()[:32]
+
+
+def _from_hex(texts: pa.ChunkedArray) -> Marks:
+    return np.frombuffer(bytes.fromhex("".join(texts.to_pylist())), MARK_TYPE)
+
+
+def _private_rules(dataset: Dataset) -> list[Rule]:
+    if not isinstance(dataset.store, FolderStore):
+        return []
+    path = dataset.store.folder / STATE_FOLDER / RULES_FILE
     try:
-        with (folder / REMOVED_FILE).open("rb") as file:
-            while block := file.read(_BLOCK_BYTES) + file.readline():
-                whole = pa.json.ReadOptions(use_threads=False, block_size=len(block))
-                table = pa.json.read_json(pa.BufferReader(block), whole, options)
-                lines += len(table)
-                yield table.filter(table[columns[0]].is_valid())
-        if lines < info.takedowns:
-            raise ValueError(f"it has {lines:,} of {info.takedowns:,} lines")
+        private = decode_record(path.read_bytes(), _Private)
+    except (FileNotFoundError, PermissionError):
+        return []
+    except ValueError as error:
+        raise DatasetError(
+            f"{path} is damaged ({error}). Restore it, or delete it and give `flowdc remove` "
+            "its conditions again. What was taken down stays out either way."
+        ) from None
+    return private.rules if private.dataset == dataset.info.identity else []
+
+
+def _lines(dataset: Dataset) -> Iterator[pa.Table]:
+    """Those of removed.jsonl, a megabyte at a time."""
+    if not (expected := dataset.info.takedowns):
+        return
+    options = pa.json.ParseOptions(explicit_schema=_LINE, unexpected_field_behavior="ignore")
+    count = 0
+    try:
+        file = io.BytesIO(dataset.store.read(REMOVED_FILE))
+        while block := file.read(_BLOCK_BYTES) + file.readline():
+            whole = pa.json.ReadOptions(use_threads=False, block_size=len(block))
+            lines = pa.json.read_json(pa.BufferReader(block), whole, options)
+            marked = lines.filter(lines["why"].is_null())
+            for kind in _KINDS[1:]:
+                are_whole = pc.match_substring_regex(marked[kind], "^[0-9a-f]{64}$")
+                if not pc.all(are_whole, min_count=0).as_py():
+                    raise ValueError("a digest has been changed")
+            count += len(lines)
+            yield lines
+        if count < expected:
+            raise ValueError(f"it has {count:,} of {expected:,} lines")
     except (OSError, ValueError) as error:
         raise DatasetError(
-            f"{folder / REMOVED_FILE} is missing or damaged ({error}). Without it, samples that "
-            "were taken down could come back. Restore it from a copy or from the destination."
+            f"{dataset.store.location}/{REMOVED_FILE} is missing or damaged ({error}). Without it, "
+            "samples that were taken down could come back. Restore it from a copy or from the "
+            "destination."
         ) from None
 
 
-def extend_takedowns(folder: Path, info: DatasetInfo, more: Iterable[pa.Table], path: Path) -> int:
-    """Write the dataset's lines and `more` to `path`. Returns how many lines were added."""
-    if info.takedowns:
-        shutil.copyfile(folder / REMOVED_FILE, path)
-    added = 0
-    with path.open("ab") as file:
-        for batch in (batch for table in more for batch in table.to_batches(4096)):
-            for line in batch.to_pylist():
-                named = {name: value for name, value in line.items() if value is not None}
-                file.write(encode_record(named) + b"\n")
-            added += len(batch)
-    if not added:
-        path.unlink()
-    return added
+def _upgraded(lines: pa.Table, rules: dict[int, Rule], dataset: Dataset) -> pa.Table:
+    """Format 2's lines have a plain `url` or `sha256`, and a `why`. Each why joins `rules`."""
+    whys = lines["why"].fill_null("").to_pylist()
+    numbers = {rule.why: rule.number for rule in rules.values()}
+    for why in dict.fromkeys(whys):
+        number = numbers.setdefault(why, len(numbers) + 1)
+        rules[number] = Rule(number=number, origin=f"{dataset.info.identity} {number}", why=why)
+
+    def in_hex(column: str) -> pa.Array:
+        marks = marks_of(lines, column)
+        return pa.array(
+            [m.ljust(MARK_SIZE, b"\0").hex() if m else None for m in marks], pa.string()
+        )
+
+    # A row may have been taken down by a condition, and share its URL with rows that stayed.
+    urls, was_listed = in_hex("url"), pc.equal(lines["why"], "its URL was taken down")
+    is_firm = pc.or_(lines["row"].is_null(), was_listed)
+    return pa.table(
+        {
+            "rule": pa.array(map(numbers.get, whys), pa.int32()),
+            "has_condition": lines["has_condition"],
+            "row": lines["row"],
+            "url": pc.if_else(is_firm, urls, None),
+            "shared_url": pc.if_else(is_firm, None, urls),
+            "item": in_hex("sha256"),
+        }
+    )
 
 
 class RemovedRows:
-    def __init__(self, folder: Path, info: DatasetInfo) -> None:
-        table = read_takedowns(folder, info, "row", "why").sort_by("row")
-        self._rows, self._whys = table["row"].to_numpy(), table["why"].fill_null("")
+    def __init__(self, folder: Path, info: Any) -> None:
+        self._takedowns = Takedowns.read(Dataset(folder, info))
 
-    def __bool__(self) -> bool:
-        return bool(len(self._rows))
-
-    def whys(self, rows: pa.ChunkedArray) -> pa.ChunkedArray:
-        """Why each of `rows` was taken down; null if it was not."""
-        if not self:
-            return pa.chunked_array([pa.nulls(len(rows), pa.string())])
-        places = self._rows.searchsorted(rows.to_numpy()).clip(max=len(self._rows) - 1)
-        return pc.if_else(self._rows[places] == rows.to_numpy(), self._whys.take(places), None)
+    def whys(self, rows: pa.ChunkedArray) -> pa.Array:
+        return pc.if_else(self._takedowns.has_rows(rows), "", None)

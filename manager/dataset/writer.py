@@ -8,6 +8,7 @@ The tasks of a run then make the shards match the plan, and hand each to `writer
 """
 
 import contextlib
+import functools
 import os
 import shutil
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from flowdc.caches import delete_copies
 from flowdc.errors import DatasetError, InputError
 from flowdc.format.dataset import Dataset
 from flowdc.format.info import Columns, DatasetInfo, ManifestInfo, read_info
@@ -33,6 +35,7 @@ from flowdc.manager.dataset.plan_files import bare_plan, drop_unsound_partitions
 from flowdc.manager.dataset.shards import Shards
 from flowdc.manager.dataset.soundness import Depth, Finding, Place, evident_faults, examine
 from flowdc.manager.dataset.state import StateFolder, locked
+from flowdc.manager.dataset.takedowns import Takedowns
 from flowdc.manager.dataset.verification import Verification, verify_shards
 from flowdc.settings import Settings
 from flowdc.storage import FolderStore, is_s3
@@ -132,6 +135,10 @@ class Writer:
     def info(self) -> DatasetInfo:
         return self.dataset.info
 
+    @functools.cached_property
+    def takedowns(self) -> Takedowns:
+        return Takedowns.read(self.dataset)
+
     @property
     def awaits_rewrites(self) -> bool:
         """Whether a change is committed that some shard does not show yet."""
@@ -165,7 +172,11 @@ class Writer:
             for path in self.state.plan.iterdir():
                 path.unlink()
         for name in _DERIVED_FILES if change.rewrites else ():
-            (self.folder / name).unlink(missing_ok=True)
+            self.destination.delete_file(name)
+        if change.draft and (takedowns := change.draft.takedowns) is not None:
+            if change.rewrites:
+                delete_copies(old.identity)
+            self.takedowns = takedowns
         apply_change(self.folder, change)
         self.dataset.info, self.plan = new, change.plan
         self.lost_partitions = {

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from flowdc.encoding import decode_text
 from flowdc.errors import InputError
-from flowdc.format.secrets import public_urls
+from flowdc.format.ledger import own_names
 from flowdc.manager.manifests import open_manifest
 from flowdc.settings import Settings
 
@@ -19,16 +19,23 @@ Listed = str | os.PathLike[str] | Iterable[str]  # a file's name, or the values 
 _DIGEST = re.compile(r"(?<![0-9a-f])[0-9a-f]{64}(?![0-9a-f])")
 
 
-def read_urls(listed: Listed) -> pa.Array:
-    """A file is read as a manifest is: a list of URLs, or a table with a column of them."""
+def read_urls(listed: Listed, url_column: str = "url") -> pa.Array:
+    """A file is read as a manifest is: a list of URLs, or a table with a column of them.
+
+    That is the dataset's own `url_column`, if the table has it.
+    """
     if isinstance(listed, str | os.PathLike):
-        manifest = open_manifest(listed, Settings())
+        try:
+            own = own_names([url_column]).get(url_column, url_column)
+            manifest = open_manifest(listed, Settings(url_col=own))
+        except InputError:
+            manifest = open_manifest(listed, Settings())
         batches = manifest.batches([manifest.columns.url])
         urls = pa.chunked_array([batch[0] for batch in batches], pa.string())
     else:
         urls = pa.chunked_array([list(listed)], pa.string())
-    cleaned = public_urls(pc.utf8_trim_whitespace(urls.drop_null()))
-    return pc.unique(cleaned.filter(pc.not_equal(cleaned, "")))
+    urls = pc.utf8_trim_whitespace(urls.drop_null())
+    return pc.unique(urls.filter(pc.not_equal(urls, "")))
 
 
 def read_digests(listed: Listed) -> pa.Array:

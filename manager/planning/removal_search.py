@@ -1,146 +1,245 @@
-"""Finding the rows that `flowdc remove` is to take down."""
+"""Finding the rows that a dataset's rules take down, and the marks that keep them out for good."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from flowdc.errors import InputError
 from flowdc.format.conditions import Condition
-from flowdc.format.ledger import clear_of, outcome_fields, without_hints
-from flowdc.format.names import sample_key
+from flowdc.format.ledger import outcome_fields
+from flowdc.format.marks import NO_MARK, Marks, item_marks, url_marks
 from flowdc.format.outcomes import Reason
-from flowdc.manager.dataset.sameness import differing_cells
-from flowdc.manager.dataset.takedowns import RemovedRows, read_takedowns
+from flowdc.manager.dataset.change import Draft
+from flowdc.manager.dataset.takedowns import (
+    MARKED_COLUMNS,
+    Barred,
+    Kind,
+    Rule,
+    RuleNumbers,
+    Takedowns,
+    barring_nothing,
+    marks_of,
+)
 from flowdc.manager.dataset.writer import Writer
-from flowdc.text import printable
+from flowdc.manager.planning.row_forms import RowForms
+
+_OUTCOME_COLUMNS = frozenset(outcome_fields().names) - {"key"}
+_NUMBERINGS = frozenset(["row", "key", "class_id"])  # they mean other rows in another dataset
 
 
-@dataclass(kw_only=True)
-class Removal:
-    """What `remove` did, or with `dry_run` would do."""
-
-    rows: int = 0  # taken down now, whether or not they had a sample
+@dataclass
+class Found:
+    rows: int = 0
     samples: int = 0  # of those rows, the ones whose item was stored
-    already_removed: int = 0
-    unmatched: int = 0  # listed URLs and digests that no row has. They stay out in future too
-    pending: int = 0  # other rows that are left to fetch, as when their item turned out damaged
-    problems: list[str] = field(default_factory=list)  # what kept the bytes from leaving
+    twins: int = 0  # of those rows, the ones that only have the same bytes as a listed URL
 
-    def __str__(self) -> str:
-        lines = [f"{self.rows:,} row(s) to take down, with {self.samples:,} stored sample(s)."]
-        if self.already_removed:
-            lines.append(f"{self.already_removed:,} more were taken down before.")
-        if self.unmatched:
-            lines.append(f"{self.unmatched:,} of the listed match no row, and are only kept out.")
-        if self.pending and not self.problems:
-            lines.append(f"{self.pending:,} other row(s) have no outcome. Run the download again.")
-        return "\n".join([*lines, *map(printable, self.problems)])
+
+@dataclass(frozen=True)
+class _Traces:
+    """The marks of some lines of `RowForms.traces`. Only a stored item's redirect counts."""
+
+    rows: NDArray[np.int64]
+    urls: Marks
+    final_urls: Marks
+    items: Marks  # of the host's bytes
+
+    @classmethod
+    def of(cls, lines: pa.Table) -> "_Traces":
+        is_stored = np.asarray(lines["reason"]) == Reason.OK.value
+        originals = item_marks(lines["original_sha256"])
+        return cls(
+            np.asarray(lines["row"]),
+            url_marks(lines["url"]),
+            np.where(is_stored, url_marks(lines["final_url"]), NO_MARK),
+            np.where(originals == NO_MARK, item_marks(lines["sha256"]), originals),
+        )
 
 
 class Search:
+    """Applies `takedowns` to the rows of `draft`. `new` numbers the rules not yet applied."""
+
     def __init__(
-        self, where: str | None, urls: pa.Array, digests: pa.Array, why: str | None
+        self,
+        writer: Writer,
+        draft: Draft,
+        takedowns: Takedowns,
+        new: Collection[int] = (),
+        *,
+        is_asked: bool = False,
+        standing: Takedowns | None = None,
     ) -> None:
-        self.found = Removal()
-        self._where, self._why = where, why
-        self._listed = {"url": urls, "sha256": digests}
-        self._places = {
-            name: {value: place for place, value in enumerate(values.to_pylist())}
-            for name, values in self._listed.items()
-        }
-        self._is_matched = {name: np.zeros(len(v), np.bool_) for name, v in self._listed.items()}
+        """`standing` are those whose rows count as removed already: by default the dataset's."""
+        self._standing = writer.takedowns if standing is None else standing
+        self._draft, self._before = draft, takedowns
+        self.takedowns = takedowns  # with the rows and marks that `run` adds
+        self._stored = len(writer.takedowns), writer.takedowns.rules
+        self._new, self._is_asked = list(new), is_asked
+        self.forms = RowForms(writer, draft)
+        self.unjudged: list[Rule] = []  # their conditions do not fit these columns
+        self._conditions = self._compiled()
+        self.matched = barring_nothing("url")  # the new rules' marks that some row has
 
-    def takedowns(self, writer: Writer, changed: set[int]) -> Iterator[pa.Table]:
-        """The new lines of removed.jsonl. Adds to `changed` the partitions to rewrite."""
-        removed = RemovedRows(writer.folder, writer.info)
-        condition = None if self._where is None else _condition(self._where, writer)
-        for index, rows in _all_rows(writer):
-            whys, later = self._whys(rows, condition), rows
-            is_outdated = any(shard.outdated for shard in writer.shards.of(index))
-            if is_outdated and index not in writer.lost_partitions:  # such a sample has two forms
-                later = _as_planned(rows, writer.rows(index))
-                whys = pc.coalesce(whys, self._whys(later, condition))
-            is_old = np.asarray(removed.whys(rows["row"]).is_valid(), np.bool_)
-            is_hit = np.asarray(whys.is_valid(), np.bool_)
-            self.found.already_removed += int((is_hit & is_old).sum())
-            lines = pa.table({"row": rows["row"], "url": rows["url"], "why": whys})
-            reasons = rows["reason"].filter(is_hit & ~is_old)
-            self.found.rows += len(reasons)
-            self.found.samples += reasons.to_pylist().count(Reason.OK)
-            if reasons.null_count < len(reasons):
-                changed.add(index)
-            yield lines.filter(is_hit & ~is_old)
-            has_moved = differing_cells(rows["url"], later["url"])
-            yield pa.table({"url": later["url"], "why": whys}).filter(is_hit & ~is_old & has_moved)
-        for name, values in self._listed.items():
-            is_new = ~np.asarray(
-                pc.is_in(values, read_takedowns(writer.folder, writer.info, name)[name]), np.bool_
-            )
-            is_unmatched = ~self._is_matched[name]
-            self.found.unmatched += int((is_unmatched & is_new).sum())
-            values = values.filter(is_new & (is_unmatched | (name == "sha256")))
-            yield pa.table({name: values, "why": pa.repeat(self._why_listed(name), len(values))})
+    @property
+    def awaits_outcomes(self) -> bool:
+        """Whether some condition can only be judged once a row has been fetched."""
+        return any(map(_needs_outcome, self._conditions.values()))
 
-    def _whys(self, rows: pa.Table, condition: Condition | None) -> pa.Array:
-        """Null for a row that stays."""
-        whys = np.full(len(rows), None, object)
-        if condition:
-            whys[condition.matching(rows)] = self._why or f"removed where {self._where}"
-        sought = {"url": ("url", "final_url"), "sha256": ("sha256", "original_sha256")}
-        for name, columns in sought.items():
-            for column in columns:
-                if (places := self._places[name]) and column in rows.column_names:
-                    found = np.array([places.get(v, -1) for v in _texts(rows[column])], np.int64)
-                    whys[found >= 0] = self._why_listed(name)
-                    self._is_matched[name][found[found >= 0]] = True
-        return pa.array(whys, pa.string())
+    def run(self, partitions: Iterable[int]) -> Found:
+        """Add to the draft what the rules take down in these partitions."""
+        hits, listed = [], []
+        for index in sorted(set(partitions).intersection(self.forms.partitions)):
+            traces = self.forms.traces(index)
+            by_url = self._meeting_marks(traces, ["url", "final_url"])
+            by_item = self._meeting_marks(traces, ["sha256", "original_sha256"])
+            met = [by_url, by_item, self._meeting_shared_urls(index, traces)]
+            met += self._meeting_conditions(index)
+            hits += [hit.only(np.isin(hit.values, traces["row"])) for hit in met]
+            listed.append(by_url.only(np.isin(by_url.rules, self._new)))
+        given = self._before.barred["row"]
+        hit = _joined([*hits, given.only(~self._standing.has_rows(given.values))])
+        was_removed = self._standing.has_rows(hit.values)
+        hit = hit.only(~was_removed | np.isin(hit.rules, self._new))
+        twins = self._twins(_joined(listed), hit)
+        found = self._take_down(_joined([hit, twins]))
+        found.twins = len(np.unique(twins.values))
+        return found
 
-    def _why_listed(self, name: str) -> str:
-        return self._why or f"its {'URL' if name == 'url' else name} was taken down"
+    def _compiled(self) -> dict[int, Condition]:
+        rules = [rule for rule in self._before.rules if rule.where is not None]
+        if not (rules and self.forms.partitions):
+            return {}
+        schema, conditions = self.forms.with_outcomes(self.forms.partitions[0]).schema, {}
+        info = self._draft.revised_info
+        for rule in rules:
+            try:
+                condition = Condition(
+                    str(rule.where),
+                    schema,
+                    self.forms.read_columns,
+                    url_column=info.columns.url,
+                    recorded=info.manifests[-1].types,
+                )
+            except InputError:
+                if self._is_asked and rule.number in self._new:
+                    raise
+                self.unjudged.append(rule)
+            else:
+                if not (rule.inherited_from and _NUMBERINGS.intersection(condition.columns)):
+                    conditions[rule.number] = condition
+        return conditions
+
+    def _meeting_marks(self, traces: pa.Table, columns: list[str]) -> Barred:
+        found, barred = [], self._before.barred[MARKED_COLUMNS[columns[0]]]
+        for column in columns if len(barred.values) else ():
+            rules = barred.rules_of(marks := marks_of(traces, column))
+            found.append(_hits(traces, rules))
+            self.matched = self.matched.plus(marks[np.isin(rules, self._new)], 1)
+        return _joined(found)
+
+    def _meeting_shared_urls(self, index: int, traces: pa.Table) -> Barred:
+        """To an inherited rule every row is new, but its condition tells them apart, if it can."""
+        shared = self._before.barred["shared_url"]
+        inherited = {rule.number for rule in self._before.rules if rule.inherited_from}
+        shared = shared.only(~np.isin(shared.rules, list(inherited & set(self._conditions))))
+        if not len(shared.values):
+            return barring_nothing("row")
+        rules = shared.rules_of(url_marks(traces["url"]))
+        is_new = np.isin(traces["row"], self.forms.new_rows(index))
+        return _hits(traces, rules * (is_new | np.isin(rules, list(inherited & set(self._new)))))
+
+    def _meeting_conditions(self, index: int) -> list[Barred]:
+        if not self._conditions:
+            return []
+        found, planned = [], self.forms.with_outcomes(index)
+        for rows in [planned, *self.forms.outdated(index, planned.schema)]:
+            for number, condition in self._conditions.items():
+                meets = condition.matching(rows)
+                if _needs_outcome(condition) and not (self._is_asked and number in self._new):
+                    meets &= np.asarray(rows["reason"].is_valid(), np.bool_)
+                found.append(_hits(rows, meets * np.int32(number)))
+        return found
+
+    def _twins(self, listed: Barred, hit: Barred) -> Barred:
+        """The other rows that have the bytes of a row whose URL was listed."""
+        items, twins = [barring_nothing("item")], []
+        for index in self._partitions_with(listed):
+            lines = self.forms.traces(index)
+            traces = _Traces.of(lines.filter(listed.rules_of(np.asarray(lines["row"])) > 0))
+            items.append(items[0].plus(traces.items, listed.rules_of(traces.rows)))
+        barred = _joined(items)
+        for index in self.forms.partitions if len(barred.values) else ():
+            lines = self.forms.traces(index)
+            for column in ("sha256", "original_sha256"):
+                twins.append(_hits(lines, barred.rules_of(marks_of(lines, column))))
+        found = _joined(twins)
+        return found.only((hit.rules_of(found.values) == 0) & ~self._before.has_rows(found.values))
+
+    def _take_down(self, hit: Barred) -> Found:
+        found, draft, gone = Found(), self._draft, []
+        for index in self._partitions_with(hit):
+            lines = self.forms.traces(index)
+            lines = lines.filter(hit.rules_of(np.asarray(lines["row"])) > 0)
+            gone.append(traces := _Traces.of(lines))
+            is_new = ~self._standing.has_rows(traces.rows)
+            reasons = np.asarray(lines["reason"].fill_null(Reason.TAKEN_DOWN.value))
+            found.rows += len(np.unique(traces.rows[is_new]))
+            found.samples += len(np.unique(traces.rows[is_new & (reasons == Reason.OK.value)]))
+            if (reasons[is_new] != Reason.TAKEN_DOWN.value).any():
+                draft.rewrites.add(index)
+        takedowns = self._before.plus("row", hit.values, hit.rules)
+        if gone:
+            columns = zip(*(vars(traces).values() for traces in gone), strict=True)
+            takedowns = self._marked(takedowns, _Traces(*map(np.concatenate, columns)), hit)
+        self.takedowns = takedowns
+        if (len(takedowns), takedowns.rules) != self._stored:
+            draft.takedowns = takedowns
+        draft.lost_items += found.samples
+        return found
+
+    def _marked(self, takedowns: Takedowns, gone: _Traces, hit: Barred) -> Takedowns:
+        """Bar the URLs and bytes of the rows that go, but not those that other rows have too."""
+        marks = np.unique(np.concatenate([gone.urls, gone.final_urls, gone.items]))
+        is_shared = np.zeros(len(marks), np.bool_)
+        for index in self.forms.partitions:
+            lines = self.forms.traces(index)
+            lines = lines.filter(~takedowns.has_rows(lines["row"]))
+            for column in MARKED_COLUMNS:
+                theirs = marks_of(lines, column)
+                places = marks.searchsorted(theirs, "right") - 1
+                is_shared[places[marks[places] == theirs]] = True
+        shared, rules = marks[is_shared & (marks != NO_MARK)], hit.rules_of(gone.rows)
+        has_shared_url = np.isin(gone.urls, shared)
+        takedowns = takedowns.plus("shared_url", gone.urls[has_shared_url], rules[has_shared_url])
+        # A row with the same URL may not have been fetched yet, and would then get the same item.
+        is_alone = ~np.isin(gone.rows, gone.rows[has_shared_url])
+        for values in (gone.urls, gone.final_urls, gone.items):
+            which = is_alone & ~np.isin(values, shared)
+            kind: Kind = "item" if values is gone.items else "url"
+            takedowns = takedowns.plus(kind, values[which], rules[which])
+        return takedowns
+
+    def _partitions_with(self, rows: Barred) -> list[int]:
+        return [
+            index
+            for index in (self.forms.partitions if len(rows.values) else ())
+            if rows.rules_of(np.asarray(self.forms.planned(index, ["row"])["row"])).any()
+        ]
 
 
-def _texts(values: pa.ChunkedArray) -> list[str | None]:
-    return list(pc.utf8_trim_whitespace(values).to_pylist())
+def _needs_outcome(condition: Condition) -> bool:
+    return bool(_OUTCOME_COLUMNS.intersection(condition.columns))
 
 
-def _as_planned(lines: pa.Table, planned: pa.Table) -> pa.Table:
-    planned = without_hints(planned).take(pc.index_in(lines["row"], planned["row"]))
-    return pa.table(
-        {
-            name: (planned if name in planned.column_names else lines)[name]
-            for name in lines.column_names
-        }
-    )
+def _hits(lines: pa.Table, rules: RuleNumbers) -> Barred:
+    return barring_nothing("row").plus(np.asarray(lines["row"])[rules > 0], rules[rules > 0])
 
 
-def _condition(where: str, writer: Writer) -> Condition:
-    def read(columns: list[str]) -> Iterator[pa.Table]:
-        return (rows for _, rows in _all_rows(writer))
-
-    return Condition(
-        where,
-        next(read([])).schema,
-        read,
-        url_column=writer.info.columns.url,
-        recorded=writer.info.manifests[-1].types,
-    )
-
-
-def _all_rows(writer: Writer) -> Iterator[tuple[int, pa.Table]]:
-    """Each partition's standing ledger lines, and its other rows with nulls for an outcome."""
-    settings = writer.settings
-    fields = outcome_fields(images=settings.decodes_images, exif=settings.extract_exif)
-    for index, count in enumerate(writer.info.partition_rows):
-        done = pa.array([], pa.int64())
-        if shards := writer.shards.of(index):
-            yield index, (ledger := writer.dataset.merged_ledger(shards))
-            done = ledger["row"]
-        if len(done) < count:
-            rows = without_hints(writer.rows(index))
-            rows = rows.filter(pc.invert(pc.is_in(rows["row"], done)))
-            outcome = {field.name: pa.nulls(len(rows), field.type) for field in fields}
-            outcome["key"] = pa.array(map(sample_key, rows["row"].to_pylist()), pa.string())
-            names = clear_of(fields.names, rows.column_names)
-            yield index, pa.table(dict(zip(names, rows.columns, strict=True)) | outcome)
+def _joined(parts: list[Barred]) -> Barred:
+    first, *others = parts or [barring_nothing("row")]
+    if not others:
+        return first
+    values, rules = [part.values for part in others], [part.rules for part in others]
+    return first.plus(np.concatenate(values), np.concatenate(rules))

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from flowdc.format.ledger import OUTCOME_FIELDS
 from flowdc.format.outcomes import Reason
 from flowdc.format.summary import Summary
-from flowdc.manager.dataset.takedowns import RemovedRows
+from flowdc.manager.dataset.sameness import Mask
 from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.planning.rebuilding import with_column
 from flowdc.manager.stages.pending import Pending, PendingPartition, PendingPartitions
@@ -80,9 +80,8 @@ def pending_exports(writer: Writer) -> PendingCopies:
         i for i, rows in enumerate(writer.info.partition_rows) if rows and not writer.shards.of(i)
     ]
     if writer.is_export:
-        removed = RemovedRows(writer.folder, writer.info)
         for index in left:
-            make = functools.partial(_exported, writer, index, removed) if removed else None
+            make = functools.partial(_exported, writer, index) if writer.takedowns else None
             pending.add(index, writer.info.partition_rows[index], 0, make)
     return pending
 
@@ -91,28 +90,26 @@ def pending_takedowns(writer: Writer) -> PendingCopies:
     """A task for each partition with rows that are taken down, and that no ledger has."""
     pending = PendingCopies(writer)
     pending.suits_cluster = False
-    if not writer.info.takedowns:
+    if not len(writer.takedowns.removed_rows):
         return pending
-    to_fetch = PendingPartitions(writer)
-    if not to_fetch or not (removed := RemovedRows(writer.folder, writer.info)):
-        return pending
-    for part in to_fetch:
+    for part in (to_fetch := PendingPartitions(writer)):
         rows = pq.read_table(writer.partition_path(part.index), columns=["row"])["row"]
-        positions = np.flatnonzero(np.asarray(removed.whys(rows).is_valid(), np.bool_))
+        positions = np.flatnonzero(writer.takedowns.has_rows(rows))
         if len(positions) and (left := to_fetch.positions(part)) is not None:
             positions = np.intersect1d(positions, left)
         if len(positions):
-            make = functools.partial(_taken_down, writer, part.index, positions, removed)
+            make = functools.partial(_taken_down, writer, part.index, positions)
             pending.add(part.index, len(positions), part.first_generation, make)
     return pending
 
 
-def with_takedowns(copy: pa.Table, whys: pa.ChunkedArray) -> pa.Table:
-    """The rows of `copy` that have a why lose their item, and get the outcome `taken_down`."""
-    is_removed = whys.is_valid()
-    if not pc.any(is_removed).as_py():
+def with_takedowns(copy: pa.Table, is_removed: Mask) -> pa.Table:
+    """These rows of `copy` lose their item, and get the outcome `taken_down`."""
+    if isinstance(is_removed, pa.Array):
+        is_removed = np.asarray(is_removed.is_valid(), np.bool_)
+    if not is_removed.any():
         return copy
-    outcome = {hint("reason"): Reason.TAKEN_DOWN.value, hint("error_message"): whys}
+    outcome = {hint("reason"): Reason.TAKEN_DOWN.value}
     for name in carried_columns(copy):
         if name not in _KEPT_OF_A_REMOVED_ROW:
             values = pc.if_else(is_removed, outcome.get(hint(name)), copy[hint(name)])
@@ -120,18 +117,16 @@ def with_takedowns(copy: pa.Table, whys: pa.ChunkedArray) -> pa.Table:
     return copy
 
 
-def _taken_down(
-    writer: Writer, partition: int, positions: NDArray[np.int64], removed: RemovedRows
-) -> pa.Table:
+def _taken_down(writer: Writer, partition: int, positions: NDArray[np.int64]) -> pa.Table:
     rows = writer.rows(partition).take(positions)
     blank = pa.table({field.name: pa.nulls(len(rows), field.type) for field in OUTCOME_FIELDS})
     rows = with_hints(rows, copy_hints(blank, str(writer.folder), ""))
-    return with_order(with_takedowns(rows, removed.whys(rows["row"])), CopyOrder("rewrite"))
+    return with_order(with_takedowns(rows, np.ones(len(rows), np.bool_)), CopyOrder("rewrite"))
 
 
-def _exported(writer: Writer, partition: int, removed: RemovedRows) -> pa.Table:
+def _exported(writer: Writer, partition: int) -> pa.Table:
     rows = read_partition(writer.partition_path(partition))
-    return with_takedowns(rows, removed.whys(rows["row"]))
+    return with_takedowns(rows, writer.takedowns.has_rows(rows["row"]))
 
 
 def with_hints(rows: pa.Table, hints: dict[str, pa.Array | pa.ChunkedArray]) -> pa.Table:

@@ -56,7 +56,6 @@ def test_what_is_removed_never_comes_back(origin, tmp_path):
     assert not files_with(photo(3), out)
     ledger = flowdc.read_ledger(out)
     assert list(ledger.status[2:7]) == ["success", *["removed"] * 3, "success"]
-    assert "caption = 'photo 3'" in ledger.error_message[3]
 
     next(out.glob("*.tar")).write_bytes(b"damaged")
     flowdc.verify(out, repair=True)
@@ -86,7 +85,7 @@ def test_rows_can_be_removed_before_they_are_fetched_and_from_a_copy(origin, tmp
     assert result.returncode == 0, result.stderr
     assert flowdc.download(manifest, out, quiet=True).reasons == {"taken_down": 5}
     assert_holds(out, rows[2::2])
-    assert flowdc.read_ledger(out).error_message[0] == "a request"
+    assert [rule.why for rule in flowdc.takedowns(out)] == [None, "a request"]
 
 
 def test_an_uploaded_dataset_changes_at_its_destination(origin, bucket, tmp_path):
@@ -121,4 +120,6 @@ def test_lists_are_read_as_people_save_them(tmp_path):
     with pytest.raises(flowdc.InputError, match="Line 2"):
         read_digests(path)
     path.write_text("id,url\n1, http://me:secret@host/a.jpg\n2,\n")
-    assert read_urls(path).to_pylist() == ["http://host/a.jpg"]
+    assert read_urls(path).to_pylist() == ["http://me:secret@host/a.jpg"]
+    path.write_text("small,large\nhttp://host/s.jpg,http://host/l.jpg\n")
+    assert read_urls(path, "large").to_pylist() == ["http://host/l.jpg"]

@@ -47,6 +47,12 @@ class Destination:
             published = PublishedShards(self._folder, there)
             (published.delete if there.is_readable else published.unmark)(stem)
 
+    def delete_file(self, name: str) -> None:
+        """Here and there."""
+        (self._folder / name).unlink(missing_ok=True)
+        if (there := self._dataset.uploaded_to) and there.is_readable and name in there.sizes(name):
+            there.remove(name)
+
     def check_rewritable(self, shards: Sequence[Summary]) -> None:
         if shards and (there := self._dataset.uploaded_to) and not there.is_readable:
             raise DatasetError(

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from flowdc.format.dataset import is_stored
 from flowdc.format.info import ManifestInfo
 from flowdc.format.ledger import DUPLICATE_HINT
-from flowdc.format.logins import without_logins
+from flowdc.format.secrets import without_secrets
 from flowdc.format.splits import GROUP_COLUMN
 from flowdc.manager.dataset.change import Changes, Draft
 from flowdc.manager.dataset.plan import Plan, PlannedPartition, partition_path
@@ -82,7 +82,6 @@ class Dealer:
         self._counts = Counter(new=0, removed=0, changed=0, unchanged=0)
         self._counts["new_classes"] = len(set(classes) - set(writer.info.classes or old.classes))
         self._rebuilt = set((PlanDigests.load(writer.state.plan) or PlanDigests([])).rebuilt)
-        self._taken_down: list[int] = []  # the keys of rows that now have a forbidden URL
         self._last_key: int | None = None
         self.last_row: Literal["whole", "shortened", "unknown"] = "unknown"
 
@@ -105,7 +104,6 @@ class Dealer:
             for file, fates in grouped:
                 rows, partitions = self._numbered(file, fates), fates["partition"].to_numpy()
                 empty, is_new = rows.schema.empty_table(), partitions == NEW
-                self._taken_down += rows["row"].filter(fates["is_taken_down"]).to_pylist()
                 if is_partial:
                     self._hosts.update(rows["host"].to_pylist())
                     self._duplicates += fates["is_duplicate"].to_numpy(zero_copy_only=False).sum()
@@ -121,9 +119,6 @@ class Dealer:
                 emptied.remove(index)
         for index in emptied:
             self._compare(index, empty, np.empty(0, np.int32))
-        self._counts["taken_down"] = len(self._taken_down)
-        whys = pa.repeat("its URL was taken down", len(self._taken_down))
-        self._draft.add_takedowns([pa.table({"row": self._taken_down, "why": whys})])
 
     def changes(self) -> Changes:
         return Changes(**self._counts)
@@ -205,10 +200,16 @@ class Dealer:
         """`places` are the positions that `rows` have in the partition as it is now."""
         old, order = self.old_rows(index), np.argsort(places)
         rows, kept = rows.take(order), old.take(places[order])
-        before, after = without_logins(kept), without_logins(rows)
-        changed = int((differing_rows(before, after) | self._have_roles_changed()).sum())
-        removed = len(old) - len(rows)
-        self._counts.update(removed=removed, changed=changed, unchanged=len(rows) - changed)
+        before, after = without_secrets(kept), without_secrets(rows)
+        is_changed = differing_rows(before, after) | self._have_roles_changed()
+        removed, changed = len(old) - len(rows), is_changed.any()
+        is_intact = index not in self._rebuilt and self._draft.partition_path(index).exists()
+        # New credentials change nothing that is published, so they cost no rewrite.
+        is_signed = differing_cells(kept["url"], rows["url"]) & is_intact
+        is_signed &= ~differing_cells(before["url"], after["url"])
+        counted = int((is_changed | is_signed).sum())
+        self._counts.update(removed=removed, changed=counted, unchanged=len(rows) - counted)
+        self._counts["moved"] += int(is_signed.sum())
         if removed or changed:
             self._draft.rewrites.add(index)
             self._count_items(index, before, after)
@@ -217,9 +218,8 @@ class Dealer:
             and (line := pc.index(rows["row"], self._last_key).as_py()) >= 0
         ):
             self.last_row = "shortened" if _is_shortened(before[line:], after[line:]) else "whole"
-        is_intact = index not in self._rebuilt and self._draft.partition_path(index).exists()
         is_intact &= len(old) == self._draft.info.partition_rows[index]
-        if removed or changed or not is_intact or not kept["url"].equals(rows["url"]):
+        if removed or changed or not is_intact or differing_rows(kept, rows).any():
             self._draft.write_partition(index, rows)
         self._partitions[index] = _planned(rows)
 
@@ -227,7 +227,7 @@ class Dealer:
         """Count a partition's lost and replaced items. The tables have the rows that stay."""
         if shards := self._writer.shards.of(index):
             ledger = self._writer.dataset.merged_ledger(shards, ["reason", *MEASURED_DIGESTS])
-            stays = np.isin(ledger["row"], np.setdiff1d(after["row"], self._taken_down))
+            stays = np.isin(ledger["row"], after["row"])
             self._draft.lost_items += int((is_stored(ledger) & ~stays).sum())
             lines = ledger.take(pc.index_in(before["row"], ledger["row"]))
             for name in set(MEASURED_DIGESTS) & set(lines.column_names):

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from flowdc.errors import InputError
 from flowdc.format.ledger import DUPLICATE_HINT, ROW_FIELDS, without_hints
-from flowdc.format.secrets import public_urls, without_secrets
+from flowdc.format.secrets import without_secrets
 from flowdc.manager.dataset.sameness import published_digests
 from flowdc.manager.planning.revisions.digests import digests_of
 from flowdc.manager.scratch_database import ScratchDatabase
@@ -27,6 +27,7 @@ _MAX_COMPARED_COLUMNS = 20
 # `is_duplicate` lets the row that --dedupe fetches pair with the one that it fetched before.
 _LIKENESSES = (
     "identity, is_duplicate, content",
+    "identity, is_duplicate, caption",
     "identity, is_duplicate",
     "item, is_duplicate",
     "identity",
@@ -73,9 +74,7 @@ _FETCHED = """
 """
 _FATES = """
     SELECT file, position, partition, old_position, coalesce(key, {new_key}) AS key,
-           {is_duplicate} AS is_duplicate,
-           (NOT has_same_item OR ({is_duplicate}) != was_duplicate)
-               AND item IN (FROM taken_down) AS is_taken_down
+           {is_duplicate} AS is_duplicate
     FROM wanted LEFT JOIN (SELECT row, rowid AS nth FROM added) USING (row)
     ORDER BY file, position
 """
@@ -88,6 +87,7 @@ class MatchRules:
     first_new_key: int | None  # None while keys are the rows' positions in the manifest
     id_column: str | None = None
     hash_column: str | None = None
+    caption_column: str | None = None
     dedupes: bool = False
 
 
@@ -96,19 +96,16 @@ class Matcher:
         self._database, self._rules = database, rules
         self._compared: list[str] = []
 
-    def match(
-        self, new: Iterable[pa.Table], old: Iterable[pa.Table], taken_down_urls: pa.ChunkedArray
-    ) -> int:
+    def match(self, new: Iterable[pa.Table], old: Iterable[pa.Table]) -> int:
         """`new` are the partitions of the manifest's own plan. Returns how many rows are wanted."""
         database, rules = self._database, self._rules
+        (new, new_schema), (old, old_schema) = _with_schema(new), _with_schema(old)
+        self._compared = _compared_columns(new_schema, old_schema)
         for table, partitions in {"new": new, "old": old}.items():
             for file, rows in enumerate(partitions):
-                self._compared = self._compared or _compared_columns(rows.schema)
                 if len(rows):
                     database.append(table, self._reduced(rows, file))
         database.run("CREATE TABLE IF NOT EXISTS old AS FROM new LIMIT 0")
-        items = digests_of(public_urls(taken_down_urls))
-        database.append("taken_down", pa.table({"item": items}))
         is_chosen = "n.row IN (FROM chosen)" if rules.has_choices else "true"
         if rules.has_choices and not rules.keeps_unchosen:
             database.run(f"DELETE FROM new n WHERE NOT {is_chosen} AND row NOT IN (FROM kept)")
@@ -123,7 +120,7 @@ class Matcher:
 
     def fates(self) -> Iterator[tuple[int, pa.Table]]:
         """For each of the manifest's files, the rows that the dataset is to have: their `position`,
-        `key`, `is_duplicate` and `is_taken_down`, and their `partition` and `old_position`."""
+        `key` and `is_duplicate`, and their `partition` and `old_position`."""
         first = self._rules.first_new_key
         query = _FATES.format(
             new_key="row" if first is None else f"{first} + nth",
@@ -166,6 +163,7 @@ class Matcher:
                 "url": digests_of(whole_urls) if rules.dedupes else unused,
                 "identity": self._identities(rows, items) if is_matched else unused,
                 "content": self._contents(rows) if is_matched else unused,
+                "caption": self._captions(rows, unused) if is_matched else unused,
                 "digest": _or_else(published_digests(rows, rules.hash_column), unused),
                 "has_host": rows["host"].is_valid(),
                 "is_duplicate": rows[DUPLICATE_HINT] if has_hint else pa.repeat(False, count),
@@ -181,6 +179,10 @@ class Matcher:
                 "Add it with an update that matches by URL, without --id-col."
             )
         return _or_else(_id_texts(rows[name], name), items)
+
+    def _captions(self, rows: pa.Table, unused: pa.Array) -> pa.Array:
+        name = self._rules.caption_column
+        return digests_of(rows[name]) if name in self._compared else unused
 
     def _contents(self, rows: pa.Table) -> pa.Array:
         """Tells apart rows of one identity, as the five captions of one picture."""
@@ -198,9 +200,21 @@ def _or_else(texts: pa.ChunkedArray, fallback: pa.Array) -> pa.Array:
     )
 
 
-def _compared_columns(schema: pa.Schema) -> list[str]:
-    fields = without_hints(schema.empty_table()).schema
-    names = [f.name for f in fields if _is_plain(f.type) and f.name not in ROW_FIELDS.names]
+def _with_schema(partitions: Iterable[pa.Table]) -> tuple[Iterator[pa.Table], pa.Schema]:
+    """The partitions again, and the schema of the first that has rows."""
+    rest, seen = iter(partitions), []
+    for rows in rest:
+        seen.append(rows)
+        if len(rows):
+            break
+    return itertools.chain(seen, rest), seen[-1].schema if seen else ROW_FIELDS
+
+
+def _compared_columns(new: pa.Schema, old: pa.Schema) -> list[str]:
+    """A column that only one side has would make every row look different."""
+    shared = {field.name for field in old if _is_plain(field.type)} - set(ROW_FIELDS.names)
+    fields = without_hints(new.empty_table()).schema
+    names = [field.name for field in fields if _is_plain(field.type) and field.name in shared]
     return names[:_MAX_COMPARED_COLUMNS]
 
 

@@ -10,7 +10,6 @@ from typing import Literal
 from flowdc.errors import InputError
 from flowdc.format.column_types import recorded_types
 from flowdc.manager.dataset.change import Changes, Draft
-from flowdc.manager.dataset.takedowns import read_takedowns
 from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.planning.revisions.chosen_rows import choose_rows
 from flowdc.manager.planning.revisions.dealer import Dealer, Wanted
@@ -34,6 +33,7 @@ def revise(writer: Writer, draft: Draft, wanted: Wanted) -> Revised:
         first_new_key=old.key_count if record.is_update else None,
         id_column=record.id_column,
         hash_column=wanted.manifest.columns.hash,
+        caption_column=wanted.manifest.columns.caption,
         dedupes=settings.dedupe,
     )
     before, dealer = old.manifests[-1], Dealer(writer, draft, wanted)
@@ -49,8 +49,7 @@ def revise(writer: Writer, draft: Draft, wanted: Wanted) -> Revised:
         )
         matcher = Matcher(database, rules)
         old_partitions = map(dealer.old_rows, range(len(old.partition_rows)))
-        taken_down = read_takedowns(writer.folder, old, "url")["url"]
-        if not (count := matcher.match(wanted.partitions(), old_partitions, taken_down)):
+        if not (count := matcher.match(wanted.partitions(), old_partitions)):
             raise InputError(f"No row of {record.source} meets --where. Widen the condition.")
         dealer.deal(matcher.fates(), is_partial=count < wanted.plan.rows)
     counts, new = dealer.changes(), dealer.info

@@ -1,0 +1,144 @@
+"""What every change owes to the dataset's takedowns, to those it inherits, and to its secrets."""
+
+import dataclasses
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from flowdc.errors import InputError
+from flowdc.format.conditions import Condition
+from flowdc.format.dataset import Dataset
+from flowdc.format.info import FORMAT_VERSION
+from flowdc.format.names import INFO_FILE, ledger_name
+from flowdc.format.outcomes import Reason
+from flowdc.format.secrets import without_secrets
+from flowdc.format.summary import Summary
+from flowdc.manager.dataset.change import Change, Draft
+from flowdc.manager.dataset.damaged import purge_taken_down
+from flowdc.manager.dataset.sameness import differing_cells
+from flowdc.manager.dataset.takedowns import Rule, Takedowns
+from flowdc.manager.dataset.writer import Writer
+from flowdc.manager.planning.removal_search import Search
+from flowdc.manager.planning.row_forms import RowForms
+from flowdc.storage import open_store
+
+
+def upheld(writer: Writer, change: Change) -> Change:
+    """A download's change, in which the rows that the rules forbid are taken down."""
+    draft, counts, doubt = change.draft, change.counts, change.doubt
+    assert draft
+    written = draft.written_partitions()
+    if counts:
+        _ask_with_new_signatures(writer, draft)
+    takedowns, inherited = _with_inherited(writer)
+    if takedowns and (written or inherited):
+        search = Search(writer, draft, takedowns, inherited)
+        found = search.run(search.forms.partitions if inherited else written)
+        if counts:
+            counts = dataclasses.replace(counts, taken_down=found.rows)
+        elif found.rows:
+            writer.notices.append(f"{found.rows:,} row(s) stay out, as a takedown forbids them.")
+        for rule in [*search.unjudged, *(r for r in takedowns.rules if r.lacks_condition)]:
+            writer.notices.append(warning := _unchecked(rule))
+            if counts and counts.new and rule.number not in inherited and _has_fitted(rule, writer):
+                doubt = doubt or warning
+    clean_earlier_format(writer, draft)
+    return draft.finish(counts, doubt)
+
+
+def uphold_after_fetching(writer: Writer) -> bool:
+    """Apply the conditions that are about outcomes. Returns whether that left shards to rewrite."""
+    if writer.is_export or not writer.takedowns:
+        return False
+    if any(rule.where for rule in writer.takedowns.rules):
+        search = Search(writer, draft := writer.draft(), writer.takedowns)
+        if search.awaits_outcomes and (found := search.run(search.forms.partitions)).rows:
+            draft.lost_items = 0  # the user agreed to this with the rule
+            writer.commit(draft.finish())
+            writer.notices.append(
+                f"{found.rows:,} fetched row(s) meet a takedown, and are removed."
+            )
+    purge_taken_down(writer.folder, writer.takedowns)
+    return writer.awaits_rewrites
+
+
+def clean_earlier_format(writer: Writer, draft: Draft) -> None:
+    """Formats 1 and 2 published signatures, and all about a takedown. Call this last."""
+    if draft.info.format_version == FORMAT_VERSION:
+        return
+    telling = [shard for shard in writer.shards.summaries() if _tells_too_much(writer, shard)]
+    there = writer.dataset.uploaded_to
+    if telling and there and not there.is_readable:
+        writer.notices.append(
+            f"{len(telling):,} shard(s) at {there.location} hold URLs with their signatures, and "
+            "cannot be rewritten there. Publish an export of a copy instead."
+        )
+    elif telling:
+        draft.rewrites.update(shard.partition for shard in telling)
+        writer.notices.append(
+            f"{len(telling):,} shard(s) of an earlier release are rewritten without URL signatures "
+            "and without the traces of removed rows."
+        )
+    if writer.takedowns and draft.takedowns is None:
+        draft.takedowns = writer.takedowns
+    if draft.is_revision:
+        draft.info = dataclasses.replace(draft.info, format_version=FORMAT_VERSION)
+
+
+def _tells_too_much(writer: Writer, shard: Summary) -> bool:
+    """A tar's texts are all in its ledger too."""
+    if Reason.TAKEN_DOWN in shard.failures:
+        return True
+    try:
+        stored = pq.read_table(writer.folder / ledger_name(shard.stem), use_threads=False)
+    except (OSError, pa.ArrowException):
+        return True  # the rewrite says what to do about it
+    return without_secrets(stored) is not stored
+
+
+def _with_inherited(writer: Writer) -> tuple[Takedowns, list[int]]:
+    """Also returns the numbers of the rules of --reuse that are new, or bar more by now."""
+    takedowns, new = writer.takedowns, []
+    for store in map(open_store, writer.settings.reuse):
+        if store.sizes(INFO_FILE):
+            theirs = Takedowns.read(Dataset(store.location))
+            both, numbers = takedowns.adopting(theirs, reused=store.location)
+            if len(both) > len(takedowns):
+                takedowns, new = both, new + numbers
+    return takedowns, new
+
+
+def _ask_with_new_signatures(writer: Writer, draft: Draft) -> None:
+    """No ledger shows a URL's credentials, yet a row may have failed for them alone."""
+    forms = RowForms(writer, draft)
+    for index in draft.written_partitions():
+        if any(shard.failures for shard in writer.shards.of(index)):
+            before, after = forms.before_and_after(index)
+            has_changed = differing_cells(before["url"], after["url"])
+            which = has_changed & np.isin(after["row"], forms.failed_rows(index))
+            forms.ask_again(index, which & ~writer.takedowns.has_rows(after["row"]))
+
+
+def _has_fitted(rule: Rule, writer: Writer) -> bool:
+    """Whether its condition suits the columns that the dataset has had until now."""
+    if rule.where is None or not (shards := writer.shards.summaries()):
+        return False
+    ledger = writer.dataset.ledger(shards[0].stem)
+    try:
+        Condition(rule.where, ledger.schema, lambda _: iter([ledger]))
+    except InputError:
+        return False
+    return True
+
+
+def _unchecked(rule: Rule) -> str:
+    cause = (
+        "is not in this copy of the dataset. Give it to `flowdc remove` again"
+        if rule.lacks_condition
+        else "does not fit this manifest's columns. Give `flowdc remove` one that does"
+    )
+    return (
+        f"The condition of takedown rule {rule.number} {cause}: "
+        "until then it keeps out only what it has taken down before."
+    )
