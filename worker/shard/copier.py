@@ -30,10 +30,11 @@ from flowdc.protocol.progress import TaskReport
 from flowdc.protocol.task_spec import TaskSpec
 from flowdc.protocol.work_folder import WorkFolder
 from flowdc.worker.http.body import Body, Spool, chunks_of
-from flowdc.worker.http.content import HEAD_SIZE, identify, is_whole
+from flowdc.worker.http.content import identify, is_whole
 from flowdc.worker.process.runtime import Runtime
 from flowdc.worker.shard.items import processed, published_hash
 from flowdc.worker.shard.partition import Partition
+from flowdc.worker.shard.readable import readable
 from flowdc.worker.shard.stored import read_stored
 from flowdc.worker.shard.writer import History, Item, ShardWriter
 
@@ -129,6 +130,11 @@ class Copier:
             return
         try:
             stored = await self._processed(position, item) if process else item
+            if self._purpose == "reuse" and not process:  # an older dataset may hold a HEIC
+                spec = self._spec
+                stored = await readable(
+                    item, spec.kind, spec.settings, self._runtime, self._folder.path
+                )
             self._writer.add_success(position, stored, history)
         except Rejected as rejected:
             if self._purpose == "export":
@@ -172,7 +178,7 @@ class Copier:
         if len(body) != outcome["size"] or outcome.get("sha256") not in (None, digest):
             raise Rejected(Reason.HASH_MISMATCH, "it does not match its sha256")
         if self._purpose == "reuse":
-            content_type = identify(body[:HEAD_SIZE], self._spec.kind, "/")
+            content_type = identify(body, self._spec.kind, "/", charset=outcome.get("item_charset"))
             if not is_whole(body, content_type):
                 raise Rejected(Reason.TRUNCATED, "its end is missing")
             self._check_published_hash(position, body, outcome.get("original_sha256"))
