@@ -14,6 +14,7 @@ import pyarrow as pa
 from flowdc.errors import InputError
 from flowdc.format.conditions import standing_rows
 from flowdc.format.dataset import Dataset
+from flowdc.manager import overview
 from flowdc.manager.dataset.ledger_file import write_ledger as write_ledger
 from flowdc.manager.dataset.run_record import EngineName
 from flowdc.manager.dataset.verification import Verification
@@ -25,9 +26,8 @@ from flowdc.manager.monitor.progress import WorkerStatus as WorkerStatus
 from flowdc.manager.planned_dataset import planned_dataset
 from flowdc.manager.planning.notices import notices_of
 from flowdc.manager.run import resume_download, run_download
-from flowdc.manager.status import DatasetStatus, read_status
+from flowdc.manager.status import DatasetStatus
 from flowdc.manager.steering import control_run
-from flowdc.manager.verify import verify_dataset
 from flowdc.options import ControlKeywords, ExportKeywords, Options
 from flowdc.settings.loading import make_settings
 from flowdc.settings.manifest import ESTIMATE_SAMPLE
@@ -154,19 +154,17 @@ def export(
 
 def report(output: Location, file: Location | None = None) -> Path:
     """Write the page that shows what happened, by default to report.html. Returns its path."""
-    from flowdc.manager.report.page import write_report
-
-    return write_report(output, file)
+    return overview.report(output, file)
 
 
 def status(output: Location) -> DatasetStatus:
-    """Count the rows of a dataset, finished or not, in a folder or at an s3:// URL."""
-    return read_status(output)
+    """Count the rows of a dataset or export, finished or not, in a folder or at an s3:// URL."""
+    return overview.status(output)
 
 
 def verify(output: Location, *, repair: bool = False) -> Verification:
     """Check every shard. `repair` sets the damaged ones aside for the next run to fetch again."""
-    return verify_dataset(output, repair=repair)
+    return overview.verify(output, repair=repair)
 
 
 def read_ledger(output: Location, columns: Sequence[str] | None = None) -> "pd.DataFrame":

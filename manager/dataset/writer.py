@@ -60,6 +60,11 @@ _NO_DATASET = DatasetInfo(
 )
 
 
+def is_large_loss(lost: int, stored: int) -> bool:
+    """Whether losing so many items needs --yes."""
+    return lost > max(_ITEMS_LOST_UNASKED, _SHARE_LOST_UNASKED * stored)
+
+
 def output_folder(location: str | os.PathLike[str]) -> Path:
     if is_s3(location):
         raise InputError("Give the run's output folder. The change reaches the destination too.")
@@ -243,10 +248,8 @@ class Writer:
         return store.holds(tar, found.summary.tar_size)
 
     def _check_consent(self, change: Change) -> None:
-        if self.settings.yes or not (change.doubt or change.lost_items > _ITEMS_LOST_UNASKED):
-            return
         stored = self.shards.samples
-        if change.doubt or change.lost_items > _SHARE_LOST_UNASKED * stored:
+        if not self.settings.yes and (change.doubt or is_large_loss(change.lost_items, stored)):
             loss = f"This would remove {change.lost_items:,} of the {stored:,} stored items."
             said = [change.doubt, change.counts, loss if change.lost_items else None]
             raise InputError(
