@@ -71,7 +71,7 @@ def test_a_revised_dataset_opens_and_resumes(origin, tmp_path, monkeypatch, name
     labels = {int(key[:12]): cls for key, cls in tar_members(out).items() if key.endswith(".cls")}
     assert labels == {1: b"1", 2: b"2", 3: b"1", 5: b"1", 6: b"0", 7: b"1"}
     assert sorted(int(sample["__key__"]) for sample in ShardDataset(out)) == sorted(labels)
-    assert flowdc.read_ledger(out).set_index("row").error_message[4] == "a request"
+    assert [(rule.why, rule.rows) for rule in flowdc.takedowns(out)] == [("a request", 1)]
 
 
 def test_fields_and_reasons_of_a_later_release_are_ignored(tmp_path):

@@ -1,21 +1,18 @@
-import random
-
+import numpy as np
+import pyarrow as pa
 import pytest
 
+from flowdc.format.marks import item_marks, url_marks
 from flowdc.protocol.blocklist import open_blocklist, write_blocklist
 
 
-@pytest.mark.parametrize("count", [1, 2, 3, 1000])
-def test_it_holds_exactly_the_digests_that_were_written(tmp_path, count):
-    # Few values for each byte make digests that differ only late, or that end in zeros.
-    choose = random.Random(count).choices
-    digests = [
-        (bytes(choose(b"\0\xff", k=2)) + bytes(26) + bytes(choose(b"\0\1\x80\xff", k=4))).hex()
-        for _ in range(count + 500)
-    ]
-    listed = digests[:count]
-    write_blocklist(tmp_path / "list", [listed[:1], [], listed[1:]])
+@pytest.mark.parametrize("count", [1, 2, 3, 2000])  # some of 2,000 marks end in a zero byte
+def test_it_holds_exactly_what_was_written(tmp_path, count):
+    digests = [f"{number:064x}" for number in range(count + 500)]
+    marks = [item_marks(pa.array(digests[:count])), url_marks(pa.array(["http://h/a"]))]
+    write_blocklist(tmp_path / "list", np.concatenate(marks))
     blocklist = open_blocklist(tmp_path / "list")
     assert open_blocklist(tmp_path / "list") is blocklist
-    asked = [*digests, "00" * 32, "ff" * 32, listed[0][:-2], "", "no digest"]
-    assert [text for text in asked if text in blocklist] == [t for t in asked if t in listed]
+    assert [text for text in [*digests, "", "no digest"] if text in blocklist] == digests[:count]
+    urls = ["https://h/a?access_token=1", "http://h/b", None]
+    assert list(map(blocklist.has_url, urls)) == [True, False, False]
