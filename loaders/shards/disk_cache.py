@@ -5,15 +5,16 @@ import hashlib
 import os
 import threading
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from flowdc.caches import note_copy
 from flowdc.files import cache_folder
 from flowdc.storage.locks import holding_lock
 
 DEFAULT_CACHE_BYTES = 10_000_000_000
 
-_LAYOUT = "samples-v2"  # another layout gets another folder, so releases can share a cache
+_LAYOUT = "samples-v3"  # another layout gets another folder, so releases can share a cache
 _FILL_AFTER_EVICTION = 0.8
 _DISK_BLOCK = 4096
 
@@ -24,12 +25,24 @@ class DiskCache:
 
     root: Path
     max_bytes: int
+    dataset: str = ""  # the identity of the one whose entries these are, if any
 
     @classmethod
     def at(
         cls, folder: str | os.PathLike[str] | None, max_bytes: int = DEFAULT_CACHE_BYTES
     ) -> "DiskCache":
         return cls(Path(folder or cache_folder()).expanduser().absolute(), int(max_bytes))
+
+    def of(self, dataset: str) -> "DiskCache":
+        """The part for the dataset with this identity, which a takedown there deletes."""
+        part = replace(self, dataset=dataset)
+        part.note(part._folder)
+        return part
+
+    def note(self, path: Path) -> None:
+        """Have a takedown in this part's dataset delete `path`."""
+        if self.dataset:
+            note_copy(self.dataset, path)
 
     def get(self, key: str, start: int = 0, size: int = -1) -> bytes | None:
         try:
@@ -66,7 +79,7 @@ class DiskCache:
 
     def _evict(self, target: int) -> int:
         """Delete entries until at most `target` bytes are left, and return how many are."""
-        found = ((path.stat(), path) for path in (self.root / _LAYOUT).glob("??/*"))
+        found = ((path.stat(), path) for path in (self.root / _LAYOUT).glob("*/??/*"))
         entries = sorted((stat.st_mtime_ns, _footprint(stat.st_size), path) for stat, path in found)
         used = sum(size for _, size, _ in entries)
         for _, size, path in entries:
@@ -78,7 +91,11 @@ class DiskCache:
 
     def _path(self, key: str) -> Path:
         digest = hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()
-        return self.root / _LAYOUT / digest[:2] / digest[2:32]
+        return self._folder / digest[:2] / digest[2:32]
+
+    @property
+    def _folder(self) -> Path:
+        return self.root / _LAYOUT / (self.dataset or "other")
 
 
 @functools.cache
