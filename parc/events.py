@@ -94,6 +94,9 @@ class Transfer(Protocol):
     @property
     def has_headers(self) -> bool: ...
 
+    @property
+    def stalled_for(self) -> float: ...
+
 
 @dataclass(slots=True, eq=False)
 class Request(Generic[T]):

@@ -18,8 +18,7 @@ from flowdc.worker.hosts.job import Job
 from flowdc.worker.hosts.session import HostSession
 from flowdc.worker.hosts.transport import Answer, Trip
 from flowdc.worker.http.client import Pool
-from flowdc.worker.http.deadlines import Deadline
-from flowdc.worker.http.dialing import OutOfDescriptors
+from flowdc.worker.http.deadlines import Deadline, NoConnection
 from flowdc.worker.http.receiving import DiskAllowance, OutOfRoom, Receiver
 from flowdc.worker.http.robots import ROBOTS_SIZE
 from flowdc.worker.pools import Pools
@@ -67,7 +66,7 @@ class Fetcher:
         self._private_headers = functools.lru_cache(_ORIGINS_KEPT)(runtime.client.private_headers)
         self._limiter, self._client = runtime.limiter, runtime.client
         self._downloader = Downloader(runtime.client, spec.kind)
-        self._decodes_images = spec.settings.decodes_images
+        self._decodes_images, self._held = spec.settings.decodes_images, spec.held
         # A body on its way takes twice its size, in a spool and in the tar.
         self._max_bytes = min(spec.settings.max_bytes, (spec.disk or sys.maxsize) // 2)
         self._transfers: set[_Transfer] = set()
@@ -128,11 +127,13 @@ class Fetcher:
                 receiver,
                 is_robots,
             )
-            self._report(transfer, answer, receiver.size)
+            if answer.content_type and wanted:
+                _check_hash(answer, wanted, receiver.digests[1].hexdigest())
+            self._report(transfer, answer, receiver)
             if answer.content_type:
-                if wanted and (found := receiver.digests[1].hexdigest()) != wanted[1]:
-                    raise Rejected(Reason.HASH_MISMATCH, f"its {wanted[0]} is {found}")
-                item = Item(receiver.body(), answer.content_type, receiver.digests[0].hexdigest())
+                if self._held.get(job.position) == answer.digest:
+                    raise Rejected(Reason.UNCHANGED, "the same bytes as the stored item")
+                item = Item(receiver.body(), answer.content_type, answer.digest)
                 item.charset = answer.charset
                 if self._decodes_images:
                     # The host need not wait for the decoder.
@@ -147,8 +148,7 @@ class Fetcher:
             session.queue.withdraw(request)
             self.ran_out_of_room = True
             self.wind_down()
-        except OutOfDescriptors:
-            self._client.shrink_budget()
+        except NoConnection:
             self._judge.take_back(session, request)
         except _WORKERS_FAULTS as error:
             self._rows.end(error)
@@ -163,23 +163,25 @@ class Fetcher:
         session, job = transfer.session, Job(url=transfer.request.job.first_url)
         while True:
             if objection := self._table.denial_of(job.url.origin.host):
-                return self._report(transfer, Answer(failure=objection), 0)
+                return self._report(transfer, Answer(failure=objection), receiver)
             headers = job.headers(self._private_headers(job.url.origin))
             answer = await self._downloader.download(
                 job.url, transfer.pool, headers, transfer.deadline, receiver, False
             )
             if not answer.location:
-                return self._report(transfer, answer, receiver.size)
+                return self._report(transfer, answer, receiver)
             try:
                 job.follow(answer.location, answer.cookies)
             except Rejected:
-                return self._report(transfer, answer, 0)
+                return self._report(transfer, answer, receiver)
             self._client.release(transfer.pool)
             transfer.pool = self._acquire(session, job.url)
 
-    def _report(self, transfer: _Transfer, answer: Answer, size: int) -> None:
+    def _report(self, transfer: _Transfer, answer: Answer, receiver: Receiver) -> None:
         session, request, sent_at = transfer.session, transfer.request, transfer.deadline.sent_at
-        failure = answer.failure
+        failure, size = answer.failure, receiver.size
+        if answer.content_type:
+            answer.digest = receiver.digests[0].hexdigest()
         if failure and failure.reason is Reason.TOO_MANY_BYTES:
             answer.failure = self._name_size_limit(failure)
         pool, meter = transfer.pool, transfer.meter
@@ -205,7 +207,7 @@ class Fetcher:
         if not transfer.is_reported:
             transfer.session.queue.withdraw(request)
         if request.is_canary:
-            transfer.session.queue.canary = None
+            transfer.session.queue.drop_canary(job)
         else:
             self._table.failures.append((job, error))
 
@@ -219,3 +221,10 @@ class Fetcher:
         self._scheduler.update(transfer.session, time.monotonic())
         if self._winding_down and not self._transfers:
             self._rows.end()
+
+
+def _check_hash(answer: Answer, wanted: tuple[str, str], found: str) -> None:
+    """`wanted` is the name of a hash function, and the manifest's value."""
+    if found != wanted[1]:
+        answer.failure = Rejected(Reason.HASH_MISMATCH, f"its {wanted[0]} is {found}")
+        answer.content_type = ""

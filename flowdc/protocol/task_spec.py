@@ -54,6 +54,7 @@ class TaskSpec:
     # The sha256 of bytes that a host has given for several URLs, each with a URL for which that
     # host gave other bytes, if there is one. The task doubts these bytes when it first sees them.
     repeated: dict[str, str | None] = field(default_factory=dict)
+    stand_ins: list[str] = field(default_factory=list)  # of those, the ones that good rows have got
     # By position, the sha256 of what the host sent for rows that have an item already. The same
     # bytes are not stored a second time.
     held: dict[int, str] = field(default_factory=dict)

@@ -1,15 +1,17 @@
 """Whose fault a kind of failure is on this host, as the rows that were asked again have shown.
 
-A 403 may mean a private URL or a limit, and a 429 may belong to a single URL. The row tells us
+A 404 may mean a dead link or a limit, and a 429 may belong to a single URL. The row tells us
 which when it is asked again: if it now succeeds, the first failure was not its own.
 """
 
+import math
 from dataclasses import dataclass, field
 
-from flowdc.parc.events import Signal
+from flowdc.parc.events import DENIALS, Signal
 
-DENIALS = (Signal.FORBIDDEN, Signal.PAGE)  # usually the row's own, unlike other failures
-SAMPLE = 8  # this many denials are asked again at first, and then one in as many
+SAMPLE = 8  # this many denials of a kind are asked again before the sample thins out
+REQUESTS_PER_RETEST = 128  # the sample never gets thinner than this
+ROWS_PER_DEAD_LINK_RETEST = 64  # dead links are so common that a small host gets no sample
 TRUST = 3.0  # other failures begin as if this many rows had recovered from them
 DOUBT = 256  # after a denial that proved wrong, this many must be confirmed before we sample again
 FADE = 0.99  # what each retest leaves of the weight of earlier ones
@@ -20,7 +22,8 @@ class Retests:
     recovered: float = 0.0
     confirmed: float = 0.0
     doubt: int = 0
-    seen: int = 0  # rows that have failed this way
+    seen: int = 0  # rows that have been denied this way
+    sampled: int = 0  # of those, the ones that were asked again
 
 
 @dataclass(slots=True)
@@ -33,19 +36,29 @@ class Blame:
         return retests.recovered > (SAMPLE if signal in DENIALS else 1) * retests.confirmed
 
     def is_doubted(self, signal: Signal) -> bool:
-        """Whether the host has lately denied good rows in this way."""
+        """Whether good rows have lately failed in this way."""
         return self._of(signal).doubt > 0
 
     def is_mostly_true(self, signal: Signal) -> bool:
-        """Whether most such failures stand. Amid a heavy overload, most recover."""
+        """Whether most rows that failed this way failed again."""
         retests = self._of(signal)
         return retests.confirmed > retests.recovered
 
-    def on_first_denial(self, signal: Signal) -> bool:
-        """Returns whether the row is in the sample that is asked again."""
+    def samples(self, signal: Signal, served: int, waiting: int) -> bool:
+        """Whether to ask again for a row that has just been denied, though we believe its kind.
+
+        Of 1,000 dead links among 5,000 rows, about 47 are.
+        """
         retests = self._of(signal)
         retests.seen += 1
-        return retests.seen <= SAMPLE or retests.seen % SAMPLE == 0
+        size = SAMPLE + max(math.isqrt(retests.seen), served // REQUESTS_PER_RETEST)
+        if retests.confirmed < SAMPLE - 1:  # the first of the sample have yet to be asked
+            size = retests.seen
+        if signal is Signal.MISSING:
+            size = min(size, (served + waiting) // ROWS_PER_DEAD_LINK_RETEST)
+        is_sampled = retests.sampled < size
+        retests.sampled += is_sampled
+        return is_sampled
 
     def on_retest(self, signal: Signal, *, has_recovered: bool) -> None:
         retests = self._of(signal)

@@ -24,6 +24,9 @@ PROBE_TIMEOUT = 2.0
 # The HTTP status and the reason that stand for each of a model's signals.
 _FAILURES = {
     Signal.ANSWERED: (404, Reason.NOT_FOUND),
+    Signal.MISSING: (404, Reason.NOT_FOUND),
+    Signal.DAMAGED: (200, Reason.TRUNCATED),
+    Signal.PENDING: (202, Reason.NOT_READY),
     Signal.REFUSED: (429, Reason.RATE_LIMITED),
     Signal.FORBIDDEN: (403, Reason.FORBIDDEN),
     Signal.PAGE: (200, Reason.ERROR_PAGE),
@@ -46,6 +49,11 @@ class Sent(NamedTuple):
 class Transfer:
     world: object
     headers_at: float
+    stalls: bool
+
+    @property
+    def stalled_for(self):
+        return (self.world.now - self.headers_at) * self.stalls
 
     @property
     def has_headers(self):
@@ -55,15 +63,16 @@ class Transfer:
 class Task:
     """Plays `Batch` and `Fetcher` for one dispatcher, and is its `Transport`."""
 
-    def __init__(self, world, rows, machine):
-        self.number, self.machine, self.rows_left = rows[0], machine, len(rows)
+    def __init__(self, world, number, rows, spec, machine):
+        self.number, self.machine, self.rows_left = number, machine, len(rows)
+        self._spec, self._ended = spec, set()
         self.world, self.robots, self.network = world, RobotsCache(), NetworkMonitor()
         self.leased = set()
         self._active, self._sockets, self._waiters = Counter(), {}, set()
         self._wake_at, self._free_at, self._busy_at = math.inf, -math.inf, -math.inf
         self._is_woken = False
         self.dispatcher = Dispatcher(
-            world.spec,
+            spec,
             world.urls,
             self,
             self.network,
@@ -169,8 +178,10 @@ class Task:
         world = self.world
         timeout = min(request.timeout or math.inf, world.spec.settings.timeout)
         reply, headers_at, end = world.ask(hop.url, self.machine, timeout)
-        request.transfer = Transfer(world, headers_at)
+        request.transfer = Transfer(world, headers_at, stalls=reply.signal is Signal.ERROR)
         answer = answer_of(reply, headers_at - world.now, hop.robots_of is not None)
+        if answer.content_type:
+            answer.digest = reply.text or str(hop.url)
         trip = Trip(hop.url.origin, world.now, reply.size, has_connected)
         world.at(end, self._on_answer, session, request, hop, meter, answer, trip, reply.text)
 
@@ -182,8 +193,11 @@ class Task:
             return self._fetch(session, request, hop, meter, trip.has_connected)
         dispatcher.judge.on_answer(session, request, answer, trip, now)
         if answer.content_type and not request.is_canary:
-            self.world.last_success = now
-            self._end_row(hop, Reason.OK)
+            if self._spec.held.get(hop.position) == answer.digest:
+                self._end_row(hop, Reason.UNCHANGED)
+            else:
+                self.world.last_success = now
+                self._end_row(hop, Reason.OK, answer.digest)
         elif hop.robots_of and not (answer.failure or answer.location):
             dispatcher.judge.on_robots(hop, text, now)
         if meter:
@@ -210,9 +224,10 @@ class Task:
         if self.rows_left:
             self._send_probes()
 
-    def _end_row(self, job, reason):
-        assert job.position not in self.world.outcomes, "a row has two outcomes"
-        self.world.outcomes[job.position] = reason
+    def _end_row(self, job, reason, digest=None):
+        assert job.position not in self._ended, "a row has two outcomes"
+        self._ended.add(job.position)
+        self.world.on_outcome(job, reason, digest)
         self.dispatcher.progress.count(job.first_url.origin.host)
         self.rows_left -= 1
         if not self.rows_left:

@@ -24,14 +24,18 @@ from flowdc.worker.hosts.byte_budget import ByteBudget
 from flowdc.worker.hosts.policy import policy_for
 from flowdc.worker.http.robots import ROBOTS_TARGET
 from tests.support.model_hosts import Reply, Server
+from tests.support.simulated_audit import Audit
 from tests.support.simulated_task import TICK, Sent, Task
+
+SLOW_DOWN, REMOVED = "slow down", "no longer available"
 
 
 class Simulation:
     """Downloads `urls`, in partitions spread over `machines`, two tasks to each.
 
     `web(url, now, machine)` gives each `Reply`, and `dns` the address of a name. `messages` are
-    pairs of a time and what the manager then tells all tasks. Other options are `Settings`.
+    pairs of a time and what the manager then tells all tasks. With `audits`, the
+    manager's audit follows. Other options are `Settings`.
 
     Timers fire on whole milliseconds and up to `jitter` late. A task starts at most `task_rate`
     requests a second, on `sockets` connections. With `is_live` false, a lease is only granted, and
@@ -56,6 +60,7 @@ class Simulation:
         jitter=0.0005,
         stall=0.0,
         is_live=True,
+        audits=False,
         until=36_000,
         **settings,
     ):
@@ -63,6 +68,7 @@ class Simulation:
         self.addresses, self.task_rate, self.sockets = addresses or machines, task_rate, sockets
         self.rng, self.now, self.jitter = random.Random(seed), 0.0, jitter
         self.outcomes, self.tries = {}, Counter()  # by row: its reason, and its requests
+        self.digests = {}  # by row, of its item
         self.requests, self.holders, self.summaries = [], [], []
         self.notices = []  # what tasks told the manager, apart from leases and bandwidth
         self.reports = []  # the time, and a task's progress on each host
@@ -71,9 +77,10 @@ class Simulation:
         self._web, self._rtt, self._is_live = web, rtt, is_live
         self._stall, self._phases = stall, (self.rng.random(), self.rng.random())
         self._leases, self._notes, self._budget = {}, {}, ByteBudget(self.spec.settings)
+        self._audit = Audit() if audits else None
         self._events, self._order = [], itertools.count()
         rows, size = range(len(urls)), partition or len(urls)
-        self._partitions = deque(rows[first : first + size] for first in rows[::size])
+        self._partitions = deque((rows[n : n + size], self.spec) for n in rows[::size])
         for machine in [*range(machines)] * 2:
             self._start_task(machine)
         self.at(TICK, self._tick)
@@ -133,6 +140,11 @@ class Simulation:
             case _:
                 self.notices.append(message)
 
+    def on_outcome(self, job, reason, digest):
+        self.outcomes[job.position], self.digests[job.position] = reason, digest
+        if self._audit:
+            self._audit.on_outcome(job, reason, digest, self.now)
+
     def end_task(self, task):
         task.dispatcher.scheduler.stop(self.now)
         self.summaries.append(task.dispatcher.table.summaries(0))
@@ -140,7 +152,18 @@ class Simulation:
         for host, leases in self._leases.items():
             leases.release(task.number, None, now=self.now)
             self._decide(host)
+        if self._audit:
+            self._audit.on_summary(self.summaries[-1])
+            if not (self.tasks or self._partitions):
+                self._review()
         self._start_task(task.machine)
+
+    def _review(self):
+        rows, spec = self._audit.next_task(self.spec)
+        if rows:
+            self._partitions.append((rows, spec))
+        for answer in self._audit.standing():
+            self.outcomes[answer.row], self.digests[answer.row] = answer.reason, answer.digest
 
     def _thaw(self, time, side):
         """Each side freezes now and then, as a process on a busy machine does."""
@@ -149,7 +172,7 @@ class Simulation:
 
     def _start_task(self, machine):
         if self._partitions:
-            task = Task(self, self._partitions.popleft(), machine)
+            task = Task(self, next(self._order), *self._partitions.popleft(), machine)
             self.tasks[task.number] = task
 
     def _tick(self):
@@ -204,10 +227,16 @@ def _spec(settings, known_hosts):
 
 
 class Run(Simulation):
-    """Downloads `items` from one model `host`, and measures how well that went."""
+    """Downloads `items` from one model `host`, and measures how well that went.
 
-    def __init__(self, host, items, *, policy=None, **options):
+    Where the host's signal is REPEATED, it sends a stand-in picture: one for its private items and
+    for URLs that do not exist, and another in all other cases. The share `twins` of the items truly
+    have one and the same picture.
+    """
+
+    def __init__(self, host, items, *, policy=None, twins=0.0, **options):
         self.host, self.items, self._policy = host, items, policy or Policy()
+        self._twins = twins
         self._servers = defaultdict(lambda: Server(host, self.rng))
         for cap in ("max_rate", "max_connections", "fixed_rate"):
             if value := getattr(self._policy, cap):
@@ -242,6 +271,11 @@ class Run(Simulation):
         return sum(self.outcomes.get(row) is not Reason.OK for row in good)
 
     @property
+    def false_items(self):
+        """The stored items that are not their rows' own."""
+        return sum(digest in (SLOW_DOWN, REMOVED) for digest in self.digests.values())
+
+    @property
     def pace(self):
         return self.host.ideal_seconds(self.items) / self.last_success
 
@@ -264,5 +298,14 @@ class Run(Simulation):
         if url.target == "/blocked":
             return Reply(Signal.PAGE, answered_at)
         server = self._servers[address if self.host.per_address else 0]
-        reply = server.answer(int(url.target[1:]), now)
+        item = int(url.target[1:].replace("/", ""))
+        reply = server.answer(item, now)
+        is_served = reply.size > 0
+        if is_served and item >= self.items:
+            has_placeholder = self.host.private_signal is Signal.REPEATED
+            reply = reply._replace(signal=Signal.REPEATED if has_placeholder else Signal.MISSING)
+        if reply.signal is Signal.REPEATED:
+            return reply._replace(signal=Signal.SUCCESS, text=REMOVED if is_served else SLOW_DOWN)
+        if reply.signal is Signal.SUCCESS and item * 0.618034 % 1 < self._twins:
+            return reply._replace(text="twin")
         return reply._replace(location="/blocked") if reply.signal is Signal.REDIRECTED else reply

@@ -1,4 +1,4 @@
-"""What waits in a host's queue: a row, or a robots.txt, at its current URL."""
+"""What waits in a host's queue: a row, a robots.txt or a decoy, at its current URL."""
 
 import re
 from collections.abc import Sequence
@@ -22,7 +22,12 @@ class Job(History):
     url: Url
     position: int = -1  # in the partition
     robots_of: Origin | None = None
+    decoy_for: str | None = None  # the digest of the repeated bytes that it is to explain
     failure: Rejected | None = None  # of the latest request
+    failed_with: frozenset[Reason] = frozenset()  # all its requests so far
+    repeated: str | None = None  # the digest of another URL's bytes, if it has got such
+    digest: str | None = None  # of its own item
+    findings: list[tuple[str, str]] | None = None
     restarts: int = 0
     route: "Route | None" = None  # None until it is redirected
 

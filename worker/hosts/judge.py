@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterator
 
 from flowdc.format.outcomes import Reason, Rejected, Status
 from flowdc.parc import Request, Signal
+from flowdc.parc.events import DEAD_ENDS
 from flowdc.protocol.messages import Parked
 from flowdc.urls import Origin
 from flowdc.worker.hosts.admission import cache_file, cached_file, means_no_file
 from flowdc.worker.hosts.block_page import BlockPage
+from flowdc.worker.hosts.findings import placeholder
 from flowdc.worker.hosts.job import Failure, Job
 from flowdc.worker.hosts.scheduler import MAX_RESTARTS, Scheduler
 from flowdc.worker.hosts.session import HostSession
@@ -27,6 +29,8 @@ _STALE_AFTER = 2.0  # seconds in a queue, after which a signed URL may have expi
 _EXPIRED = (Reason.FORBIDDEN, Reason.CLIENT_ERROR, Reason.NOT_FOUND)
 _PAGES = (Reason.ERROR_PAGE, Reason.CHALLENGE)
 _BLOCK_PAGE = (*_PAGES, Reason.FORBIDDEN, Reason.RATE_LIMITED)
+_LIMITS = (Reason.RATE_LIMITED, Reason.CHALLENGE)
+_HARMLESS = (Signal.ANSWERED, Signal.PENDING, *DEAD_ENDS)  # to a host's siblings
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +45,7 @@ class Judge:
         network: NetworkMonitor,
         send: Callable[[Parked], None],
     ) -> None:
-        self._siblings = siblings
+        self._siblings, self._findings = siblings, table.findings
         self._table, self._scheduler, self._send = table, scheduler, send
         self._transport, self._network = transport, network
         self._recovered_at = self._network.recovered_at
@@ -52,18 +56,19 @@ class Judge:
     def on_answer(
         self, session: HostSession, request: Request[Job], answer: Answer, trip: Trip, now: float
     ) -> None:
-        """Tell the host's queue what a request met, and send a redirected job on."""
+        """Tell the host's queue what a request met, and send a redirected job on.
+
+        If the answer still has a content type afterwards, its item is to be stored.
+        """
         if self._blames_network(session, answer, trip, now):
             return self.take_back(session, request)
-        job, failure, signal = request.job, answer.failure, Signal.SUCCESS
-        if failure:
-            rows = session.queue.waiting + session.queue.at_stake
-            signal = signal_for(failure.reason, job.robots_of is not None, rows)
-            session.last_failure = failure
-        elif not answer.content_type:
-            signal = Signal.REDIRECTED if answer.location else Signal.ANSWERED
-        elif job.route and (source := self._table.peek(job.route.first_url.origin.host)):
-            source.leads_to_items = True
+        job = request.job
+        if job.decoy_for and not _goes_on(answer):
+            session.queue.withdraw(request)
+            answer.content_type = ""
+            return self._on_decoy(job, answer.digest or None, now)
+        signal = self._signal_of(session, request, answer, now)
+        failure = answer.failure
         if not request.is_canary:
             job.attempts += signal is not Signal.UNSENT
             job.http_status, job.failure = answer.http_status, failure
@@ -72,9 +77,14 @@ class Judge:
             elif failure and job.route:
                 self._note_page(job, failure, now)
                 if self._is_not_the_targets(session, job, failure, now):
+                    answer.content_type = ""
                     return session.queue.withdraw(request)
+            if job.failure and signal is not Signal.PENDING:
+                job.failed_with |= {job.failure.reason}
+        elif failure and job.digest:
+            self._findings.on_good_row_failed(job, failure.reason)
         refusals = session.queue.refusals
-        session.queue.on_response(
+        is_over = session.queue.on_response(
             request,
             signal,
             now=now,
@@ -83,9 +93,17 @@ class Judge:
             retry_after=answer.retry_after or answer.row_retry_after,
             quota=answer.quota,
             lagged=trip.lagged,
+            has_item=bool(answer.content_type),
         )
-        if failure and signal is not Signal.ANSWERED:
-            is_refusal = signal is Signal.REFUSED or session.queue.refusals > refusals
+        if failure and answer.content_type:
+            if is_over and not request.is_canary:
+                answer.failure = job.failure = None  # a true twin, as far as we can tell
+            else:
+                answer.content_type = ""
+        if answer.content_type and not request.is_canary:
+            self._findings.hand_to(job)
+        is_refusal = signal is Signal.REFUSED or session.queue.refusals > refusals
+        if failure and (is_refusal or signal not in _HARMLESS):
             self._siblings.on_failure(session, request, is_refusal, now)
         elif answer.location and not (request.is_canary or job.failure):
             if job.robots_of and (text := cached_file(self._transport.robots, job.url)) is not None:
@@ -119,12 +137,47 @@ class Judge:
             self._scheduler.stop_waiting(job, now)
             if job.robots_of:
                 self.on_robots(job, "" if means_no_file(job, failure) else failure, now)
+            elif job.decoy_for:
+                self._on_decoy(job, None, now)
             elif failure.reason is Reason.ROBOTS_TXT and self._blames_source(job, failure, now):
                 continue  # block pages are often closed to robots
             elif failure.reason.retryable and network.is_in_doubt and job.restarts < MAX_RESTARTS:
                 withheld.append((network.failed_at, job, failure))
             else:
                 yield self._final(job, failure)
+
+    def _signal_of(
+        self, session: HostSession, request: Request[Job], answer: Answer, now: float
+    ) -> Signal:
+        """Repeated bytes get a failure here, and keep their content type if they may be twins."""
+        job = request.job
+        if failure := answer.failure:
+            session.last_failure = failure
+            rows = session.queue.waiting + session.queue.at_stake
+            return signal_for(failure.reason, job.robots_of is not None, rows)
+        if not answer.content_type:
+            return Signal.REDIRECTED if answer.location else Signal.ANSWERED
+        if job.route and (source := self._table.peek(job.route.first_url.origin.host)):
+            source.leads_to_items = True
+        weigh = self._findings.on_canary_item if request.is_canary else self._findings.on_item
+        if (signal := weigh(job, answer.digest)) is Signal.SUCCESS:
+            return signal
+        repeats = self._findings.repeats_of(job)
+        answer.failure = session.last_failure = placeholder(answer.digest)
+        for canary in [job for job in session.queue.canaries if job.digest == answer.digest]:
+            session.queue.drop_canary(canary)
+        if answer.digest in repeats.placeholders:
+            answer.content_type = ""
+        elif not request.is_canary:
+            is_in_doubt = self._findings.is_in_doubt(job)
+            if decoy := repeats.first_decoy(answer.digest, is_in_doubt=is_in_doubt):
+                self._scheduler.add(Job(url=decoy, decoy_for=answer.digest), now)
+                return Signal.PENDING
+        return signal
+
+    def _on_decoy(self, job: Job, brought: str | None, now: float) -> None:
+        if decoy := self._findings.on_decoy(job, brought):
+            self._scheduler.add(Job(url=decoy, decoy_for=job.decoy_for), now)
 
     def _blames_network(self, session: HostSession, answer: Answer, trip: Trip, now: float) -> bool:
         """Takes note of how a request fared. True if it failed in an outage that is now over."""
@@ -139,6 +192,7 @@ class Judge:
         return False
 
     def _final(self, job: Job, failure: Rejected) -> Failure:
+        self._findings.hand_to(job)
         host = job.url.origin.host
         if failure.reason.status is Status.DEFERRED and host not in self._parked:
             log.info("%s: %s", host, failure.message)
@@ -215,3 +269,8 @@ class Judge:
         source.queue.on_late_failure(request, Signal.PAGE, now=now)
         self._scheduler.update(source, now)
         return True
+
+
+def _goes_on(answer: Answer) -> bool:
+    """Whether a decoy has yet to get its real answer."""
+    return bool(answer.location) or bool(answer.failure and answer.failure.reason in _LIMITS)

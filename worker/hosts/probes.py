@@ -1,5 +1,6 @@
 """What is asked of a host while its circuit is open."""
 
+from collections import deque
 from typing import Generic
 
 from flowdc.parc import Request
@@ -8,20 +9,22 @@ from flowdc.parc.controller import HostController
 from flowdc.parc.events import T
 from flowdc.worker.hosts.waiting import WaitingJobs
 
+_CANARIES = 3  # they take turns, as one may have died since, or may have got a stand-in
+
 
 class Probes(Generic[T]):
     __slots__ = (
         "_controller",
         "_jobs",
         "_last_job",
-        "canary",
+        "canaries",
         "doubts_forwards",
         "follows_hop",
         "has_probed",
     )
 
     def __init__(self, controller: HostController, jobs: WaitingJobs[T]) -> None:
-        self.canary: T | None = None  # a job that succeeded lately
+        self.canaries: deque[T] = deque(maxlen=_CANARIES)  # jobs that succeeded lately
         self.follows_hop = False  # the last answer was a redirect, whose next hop must go next
         self.doubts_forwards = False  # since the last item, a redirect has led to a block page
         self.has_probed = False
@@ -43,8 +46,9 @@ class Probes(Generic[T]):
         # job goes first, because the host will probably serve it.
         was_paused = breaker.circuit is Circuit.PAUSED
         is_canarys_turn = breaker.failed_probes % 2 == was_paused
-        if self.canary is not None and (is_canarys_turn or self.doubts_forwards or not jobs.fresh):
-            return controller.send(self.canary, True, now)
+        if self.canaries and (is_canarys_turn or self.doubts_forwards or not jobs.fresh):
+            self.canaries.rotate()
+            return controller.send(self.canaries[0], True, now)
         # A job that is refused again right after a pause may be the only one that the host refuses.
         if was_paused and not breaker.failed_probes and jobs.has_due_retry(now):
             return controller.send(jobs.pop_retry(), False, now)

@@ -1,6 +1,7 @@
 """One host's queue behind its controller: what may be sent, when, and what became of it."""
 
 import math
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any, Generic
@@ -17,11 +18,10 @@ from flowdc.parc import (
     State,
     Verdict,
 )
-from flowdc.parc.breaker import FIRST_WAIT, WAIT_PER_JOB
+from flowdc.parc.breaker import FIRST_WAIT, SUSPICIOUS_RUN, WAIT_PER_JOB
 from flowdc.parc.caps import Caps
 from flowdc.parc.controller import HostController
-from flowdc.parc.estimators.blame import DENIALS
-from flowdc.parc.events import T
+from flowdc.parc.events import DEAD_ENDS, DENIALS, T
 from flowdc.parc.readings import bound_of, learned_of, memory_of, reading_of
 from flowdc.parc.record import HostRecord
 from flowdc.protocol.leases import Lease
@@ -30,7 +30,9 @@ from flowdc.worker.hosts.retries import Retries
 from flowdc.worker.hosts.waiting import PROVISIONAL, WaitingJobs
 
 FEW_REQUESTS = 3  # a host's first answers are mostly to robots.txt
+CALM = 0.9  # of the rate at which the host refuses
 SMALL_BODY = 65_536  # bytes that a new connection brings in a round trip or two
+_NO_FAILURES = (Signal.ANSWERED, Signal.REDIRECTED, Signal.FORWARDED)
 _SUCCESS, _DONE, _BACKOFF = Signal.SUCCESS, Verdict.DONE, State.BACKOFF  # quicker to look up
 
 
@@ -43,6 +45,7 @@ class HostQueue(Generic[T]):
     def __init__(self, policy: Policy, *, now: float, name: str = "") -> None:
         self.verdicts: list[tuple[T, Verdict]] = []  # for the worker to drain
         self.at_stake = 0  # rows that wait outside the queue, as for its robots.txt
+        self.is_calm = False  # stay well under the host's limit, where that is known
         self._controller, self._record = HostController(policy, name), HostRecord(now)
         self._jobs: WaitingJobs[T] = WaitingJobs()
         self._retries = Retries(self._controller, self._jobs)
@@ -55,13 +58,13 @@ class HostQueue(Generic[T]):
         return self._controller.caps.policy
 
     @property
-    def canary(self) -> T | None:
-        """A job that succeeded lately."""
-        return self._probes.canary
+    def canaries(self) -> deque[T]:
+        """The jobs that succeeded last."""
+        return self._probes.canaries
 
-    @canary.setter
-    def canary(self, job: T | None) -> None:
-        self._probes.canary = job
+    @property
+    def canary(self) -> T | None:
+        return self.canaries[-1] if self.canaries else None
 
     @property
     def in_flight(self) -> int:
@@ -113,8 +116,12 @@ class HostQueue(Generic[T]):
 
     def set_known_good(self, job: T) -> None:
         """`job` succeeded in an earlier run, so failures from the very start may be a ban."""
-        self.canary = job
+        self.canaries.append(job)
         self._controller.breaker.on_item()
+
+    def drop_canary(self, job: T) -> None:
+        if job in self.canaries:
+            self.canaries.remove(job)
 
     def recall(self, learned: Learned) -> None:
         """Begin with what an earlier run learned."""
@@ -139,6 +146,9 @@ class HostQueue(Generic[T]):
 
     def next_request(self, now: float) -> Request[T] | None:
         controller, jobs, clock = self._controller, self._jobs, now + self._offset
+        if self.is_calm and (limit := controller.limits.rate).is_known:
+            caps = controller.caps
+            controller.set_caps(Caps(caps.policy, caps.share, CALM * limit.estimate))
         if controller.loss_check_at - self._offset <= now:
             controller.look_for_loss(clock, self.waiting)
             self._settle(clock)
@@ -152,7 +162,7 @@ class HostQueue(Generic[T]):
         if controller.state is _BACKOFF:
             return self._probes.send(clock)
         if jobs.delayed and jobs.has_due_retry(clock):
-            return self._retries.next_retry(clock)
+            return controller.send(jobs.pop_retry(), False, clock, is_retry=True)
         follows_hop, self._probes.follows_hop = self._probes.follows_hop, False
         is_sampling = controller.breaker.run and not (controller.breaker.has_served or follows_hop)
         return controller.send(
@@ -170,23 +180,33 @@ class HostQueue(Generic[T]):
         retry_after: float | None = None,
         quota: Quota | None = None,
         lagged: bool = False,
-    ) -> None:
-        """`latency` runs from sending to the headers, and `now` is when the body ended.
+        has_item: bool = False,
+    ) -> bool:
+        """Returns whether the job is not to be asked again, as far as is known now.
 
-        `lagged` says that our own loop was late, so that the times may be too long.
+        `latency` runs from sending to the headers, and `now` is when the body ended. `lagged` says
+        that our own loop was late, so that the times may be too long. With `has_item`, the answer
+        is suspect but could be stored, so its verdict cannot wait.
         """
         record, controller, clock = self._record, self._controller, now + self._offset
+        is_over = True
         if signal is _SUCCESS:
-            self._probes.canary, self._probes.doubts_forwards = request.job, False
+            self._probes.canaries.append(request.job)
+            self._probes.doubts_forwards = False
             controller.on_item(latency)
             record.successes += 1
             record.latency += latency
-            self._on_answer(request, clock, _response_time(request, clock, latency, size), lagged)
+            self._on_served(request, clock, _response_time(request, clock, latency, size), lagged)
+            self._on_done(request, clock)
         elif signal is Signal.UNSENT:
             self._on_unsent(request)
-            return
+            return True
         else:
-            self._on_no_item(request, signal, clock, latency, retry_after, lagged)
+            signal = self._as_far_as_we_can_tell(request, signal)
+            if signal in _NO_FAILURES:
+                self._on_no_item(request, signal, clock, latency, lagged)
+            else:
+                is_over = self._on_suspect(request, signal, clock, retry_after, has_item)
             record.refusals += signal is Signal.REFUSED
             record.next_tick = now
         if quota or controller.allowance.remaining is not None:
@@ -196,13 +216,14 @@ class HostQueue(Generic[T]):
         record.requests += 1
         if now >= record.next_tick:
             record.tick(now, self._shown_state, controller.rate)
+        return is_over
 
     def on_late_failure(self, request: Request[T], signal: Signal, *, now: float) -> None:
         """Take back the job of a request that was FORWARDED, to what proved to be a block page."""
         self._controller.reopen(request)
         self._jobs.record(request.job).was_forwarded = True
         self._probes.doubts_forwards = True
-        self._retries.on_failure(request, signal, now + self._offset, None, self._stake)
+        self._on_suspect(request, signal, now + self._offset, None, False)
         self._settle(now + self._offset)
 
     def withdraw(self, request: Request[T]) -> None:
@@ -212,7 +233,7 @@ class HostQueue(Generic[T]):
     def forgive(self, now: float) -> None:
         """Our own network was down, so the latest failures say nothing of the host or its rows."""
         self._controller.forgive(now + self._offset)
-        self._jobs.refund(self._jobs.worked_at)
+        self._jobs.reopen_since(self._jobs.worked_at)
 
     def remember(self, now: float) -> Memory:
         return memory_of(self._controller, now + self._offset)
@@ -231,11 +252,9 @@ class HostQueue(Generic[T]):
         # If nobody has sent anything since we let go, we know all that it does, and later answers.
         if not memory or 0 < memory.traffic.sent == controller.traffic.sent:
             return
-        outages, doubted = controller.breaker.outages, controller.blame.doubted()
         controller.resume(memory, clock)
         self._jobs.shift(memory.reading.clock - clock)
         self._offset = memory.reading.clock - now
-        self._retries.on_news(outages, doubted)
         self._end_if_over()
 
     def bound(self, now: float) -> Bound:
@@ -267,59 +286,117 @@ class HostQueue(Generic[T]):
     def _stake(self) -> int:
         return max(self.waiting + self.at_stake + 1, self._dataset_rows)
 
-    def _on_answer(
-        self,
-        request: Request[T],
-        now: float,
-        seconds: float | None,
-        lagged: bool,
-        *,
-        is_forwarded: bool = False,
+    @property
+    def _is_refusal_of_host(self) -> bool:
+        """Otherwise this host's refusals mostly belong to single URLs."""
+        controller = self._controller
+        return controller.breaker.run > 1 or controller.blame.is_passing(Signal.REFUSED)
+
+    def _as_far_as_we_can_tell(self, request: Request[T], signal: Signal) -> Signal:
+        if request.is_canary and signal in (Signal.REDIRECTED, Signal.FORWARDED):
+            return Signal.PAGE  # a canary follows its redirects, and reports only a dead end
+        if signal not in DEAD_ENDS:
+            return signal
+        controller = self._controller
+        keeps_failing = request.is_canary and controller.breaker.failed_probes >= SUSPICIOUS_RUN
+        if keeps_failing and not controller.traffic.longest:
+            self.drop_canary(request.job)  # it is from an earlier run, and its link has died since
+        # Only a URL that is known to work can show that dead links are the host's fault.
+        return Signal.ANSWERED if self.canary is None else signal
+
+    def _typical(self, latency: float) -> float | None:
+        """Answers without an item are quick, but they are all that a redirector gives."""
+        has_served = self._controller.breaker.has_served
+        return latency if not has_served and self._record.requests >= FEW_REQUESTS else None
+
+    def _on_served(
+        self, request: Request[T], now: float, seconds: float | None, lagged: bool
     ) -> None:
         controller, jobs = self._controller, self._jobs
         controller.on_answer(request, now, seconds, lagged)
         if request.sent_at > jobs.worked_at and request.epoch == controller.epoch:
             jobs.worked_at = request.sent_at
+
+    def _on_done(self, request: Request[T], now: float, *, is_forwarded: bool = False) -> None:
         if request.is_canary:
             return
         if not is_forwarded:
             self.verdicts.append((request.job, _DONE))
-        if jobs.records:
+        if self._jobs.records:
             self._retries.on_answer(request.job, now, is_forwarded=is_forwarded)
 
+    def _on_suspect(
+        self, request: Request[T], signal: Signal, now: float, wait: float | None, has_item: bool
+    ) -> bool:
+        """Returns whether the job has no try left."""
+        controller, retries, job = self._controller, self._retries, request.job
+        if signal is Signal.PENDING:
+            if has_item:  # it may yet prove to be a refusal, and must not raise the rate
+                controller.withdraw(request)
+            else:
+                self._on_served(request, now, None, False)
+            is_over = not (request.is_canary or retries.ask_when_ready(job, now, wait or 0.0))
+        elif not request.is_canary and retries.believes(job, signal, self._stake):
+            controller.on_answer(request, now, None, False, denial=signal)
+            self._on_done(request, now)
+            return True
+        else:
+            is_over = self._on_failure(request, signal, now, wait)
+        if is_over and has_item:
+            self._end(job)
+        elif is_over:
+            self._jobs.hold(job)
+        return is_over
+
     def _on_no_item(
-        self,
-        request: Request[T],
-        signal: Signal,
-        now: float,
-        latency: float,
-        wait: float | None,
-        lagged: bool,
+        self, request: Request[T], signal: Signal, now: float, latency: float, lagged: bool
     ) -> None:
+        """For an answer that is no failure either."""
         controller, is_forwarded = self._controller, signal is Signal.FORWARDED
-        if request.is_canary and (is_forwarded or signal is Signal.REDIRECTED):
-            self._retries.on_failure(request, Signal.PAGE, now, wait, self._stake)
-        elif signal is Signal.REDIRECTED:
+        if signal is Signal.REDIRECTED:
             controller.on_redirect(request)
             record, self._probes.follows_hop = self._jobs.record(request.job), True
             record.first_hop = record.first_hop or request
         elif is_forwarded and self._probes.doubts_forwards:
             controller.on_redirect(request)
-        elif is_forwarded or signal is Signal.ANSWERED:
-            # Such answers are quicker than items, but they are all that a redirector gives.
-            is_typical = not controller.breaker.has_served and self._record.requests >= FEW_REQUESTS
-            seconds = latency if is_typical else None
-            self._on_answer(request, now, seconds, lagged, is_forwarded=is_forwarded)
         else:
-            self._retries.on_failure(request, signal, now, wait, self._stake)
+            self._on_served(request, now, self._typical(latency), lagged)
+            self._on_done(request, now, is_forwarded=is_forwarded)
+
+    def _on_failure(
+        self, request: Request[T], signal: Signal, now: float, wait: float | None
+    ) -> bool:
+        """Returns whether the job has no try left. It is then in no queue."""
+        controller, retries, job = self._controller, self._retries, request.job
+        breaker = controller.breaker
+        was_open, was_down = breaker.is_open, breaker.is_down
+        is_repeat = (record := self._jobs.records.get(job)) is not None and record.signal is signal
+        if request.is_canary:
+            retries.on_canary_failure(request, signal, now, self._stake)
+        else:
+            retries.on_failure(request, signal, now, self._stake)
+        is_down_now = breaker.is_down and not was_down
+        if is_down_now:
+            self._jobs.reopen_since(min(breaker.shut_at, self._jobs.worked_at))
+        if wait and signal is Signal.REFUSED and self._is_refusal_of_host:
+            # The job that met the limit first, or again right after a pause, may be its cause.
+            is_suspect = not request.is_canary and (not was_open or (is_repeat and is_down_now))
+            if is_suspect and retries.is_cause_of_pauses(job, wait):
+                return True
+            controller.pause(wait, now)
+            wait = None
+        return not (request.is_canary or retries.ask_again(request, now, wait or 0.0))
 
     def _on_unsent(self, request: Request[T]) -> None:
         self._controller.withdraw(request)
         if request.is_canary:
-            self.canary = None
+            self.drop_canary(request.job)
         else:
-            self._jobs.records.pop(request.job, None)
-            self.verdicts.append((request.job, _DONE))
+            self._end(request.job)
+
+    def _end(self, job: T) -> None:
+        self._jobs.records.pop(job, None)
+        self.verdicts.append((job, _DONE))
 
     def _settle(self, now: float) -> None:
         """Give verdicts to the jobs whose failure nothing can excuse any more."""
@@ -332,7 +409,7 @@ class HostQueue(Generic[T]):
             # With no URL that is known to work, only waiting can tell. Few jobs are not worth it.
             has_waited = self._probes.has_probed or WAIT_PER_JOB * (self._stake - 1) < FIRST_WAIT
             self._judge(jobs.confirm(math.inf if has_waited else jobs.worked_at), _DONE)
-        elif jobs.has_worked_since_failures and not self._retries.audit(now):
+        elif jobs.has_worked_since_failures:
             self._judge(jobs.confirm(), _DONE)
 
     def _end_if_over(self) -> None:

@@ -1,223 +1,171 @@
-"""Whose fault a failure is, and what becomes of its job. Times are on the host's clock.
+"""What becomes of a job that has failed, and what its host's controller learns from that.
 
-A failure is provisional until the job's neighbours have spoken:
+One failure does not say whose fault it is, so the job is asked again:
 
-- If the job succeeds when it is asked again, the fault was our pace. The controller slows down,
-  and the tries that other jobs spent meanwhile are refunded.
-- If a probe fails too, the fault is the host's, and no try is spent while it is down.
-- If the job fails again while the host serves others, the fault is its own. Of the 403s and pages,
-  only a sample is asked again, and the rest are believed while the sample confirms them.
+- If it now succeeds, the fault was our pace or chance, and the controller hears of an overload.
+- If it fails again while the host serves others, the fault is its own.
+- While the host is down, a failure costs no try.
+
+A denial, such as a 404, is usually true. So only a sample of the denied jobs is asked again, and
+the rest are believed until one of the sample recovers. This only has to be right enough to steer:
+the manager's audit finds the rows that were believed in error. Times are on the host's clock.
 """
 
-import math
 from typing import Generic
 
-from flowdc.parc import Request, Signal
+from flowdc.parc import Bound, Request, Signal
 from flowdc.parc.breaker import WAIT_PER_JOB
 from flowdc.parc.controller import HostController
-from flowdc.parc.estimators.blame import DENIALS
-from flowdc.parc.events import T
-from flowdc.worker.hosts.waiting import MAX_REFUNDS, Budget, Record, WaitingJobs
+from flowdc.parc.events import DEAD_ENDS, DENIALS, T
+from flowdc.worker.hosts.waiting import Record, WaitingJobs
 
 RETRY_DELAY, REFUSAL_DELAY, MAX_DELAY = 0.25, 0.1, 30.0  # seconds; doubled for each failure
-EXTRA_REFUSALS = 3  # beyond Policy.retries
-DOUBTED_DENIALS = 3  # before we believe a host that has denied good rows
-BLIND_GAP = 4  # places; a host that refuses four requests in five then still has room
-AUDITED = 3  # fewer denied jobs have all been in the sample, and make no lockout
-AUDITED_IN_DOUBT = 24  # enough to find a good row among private ones
+EXTRA_REFUSALS = 3  # tries beyond Policy.retries, where a failure probably means our pace
+CONFIRMING_FAILURES = 3  # after these a job counts as broken, though it may have tries left
 MAX_PAUSES = 3  # a good row is hardly ever the one to meet so many Retry-Afters
-
-_PAUSING = (Signal.REFUSED, *DENIALS)
+NEIGHBOURS = 16  # requests before and after a good row's failure, which may share its cause
 
 
 class Retries(Generic[T]):
-    __slots__ = ("_controller", "_has_gap", "_jobs", "_last_failed")
+    __slots__ = ("_controller", "_good_row_failed", "_jobs", "_last_failed")
 
     def __init__(self, controller: HostController, jobs: WaitingJobs[T]) -> None:
         self._controller, self._jobs = controller, jobs
-        self._has_gap = False
         self._last_failed: T | None = None
+        self._good_row_failed: dict[Signal, int] = {}  # the latest such request's serial number
 
-    def next_retry(self, now: float) -> Request[T] | None:
-        """Sends the first retry, or leaves the gap that makes a denied job's last try calm."""
-        controller, jobs = self._controller, self._jobs
-        record = jobs.records[jobs.delayed[0][2]]
-        is_doubted = record.signal in DENIALS and controller.blame.is_doubted(record.signal)
-        is_last_try = record.signal in DENIALS and record.spent[Budget.DENIALS] > is_doubted
-        self._has_gap = is_last_try and not self._has_gap
-        if self._has_gap:
-            # Until a denial has been found out, the rate may be far above a limit.
-            controller.leave_gap(1 if is_doubted else BLIND_GAP)
-            return None
-        return controller.send(jobs.pop_retry(), False, now, is_retry=True)
+    def believes(self, job: T, signal: Signal, waiting: int) -> bool:
+        """Whether `job`'s failure is a denial that stands without a second try."""
+        controller, record = self._controller, self._jobs.records.get(job)
+        if signal not in DENIALS or (record and signal in record.failures):
+            return False
+        if controller.breaker.is_open or (
+            signal not in DEAD_ENDS and not controller.traffic.longest
+        ):
+            return False
+        blame, served = controller.blame, controller.traffic.served
+        return not (blame.is_doubted(signal) or blame.samples(signal, served, waiting))
 
-    def on_answer(self, job: T, now: float, *, is_forwarded: bool) -> None:
+    def on_answer(self, job: T, now: float, *, is_forwarded: bool = False) -> None:
+        """`job` has got an answer that stands, so its earlier failures were not its own."""
         controller, record = self._controller, self._jobs.records.get(job)
         # Where a redirect had led to the failure, the same redirect again proves nothing.
         if not record or (is_forwarded and record.was_forwarded):
             return
-        signal = self._jobs.records.pop(job).signal
-        if signal is None:
+        del self._jobs.records[job]
+        if not (signal := record.signal):
             return
         if record.is_confirmed:
             controller.blame.retract(signal)
-        self._on_wrongly_failed(signal, was_audited=record.is_audited)
+        self._on_good_row_failed(signal, record.serial)
         if (request := record.unweighed) and request.sent_at > controller.breaker.back_at:
-            for _ in range(sum(record.spent) - 1):
+            for _ in range(record.failures[signal] - 1):  # they had counted as served
                 controller.discount()
-            overloads = controller.overloads
             controller.on_overload(request, signal, now)
-            if controller.overloads != overloads:
-                self._excuse_neighbours(request, signal)
 
-    def on_failure(
-        self, request: Request[T], signal: Signal, now: float, wait: float | None, stake: int
+    def on_canary_failure(
+        self, request: Request[T], signal: Signal, now: float, stake: int
     ) -> None:
-        """`wait` is the answer's Retry-After, and `stake` the number of jobs that wait."""
-        controller, jobs, job = self._controller, self._jobs, request.job
-        breaker, blame, overloads = controller.breaker, controller.blame, controller.overloads
-        was_down, was_open = breaker.is_down, breaker.is_open
-        record = Record() if request.is_canary else jobs.record(job)
+        if not self._controller.breaker.is_down:
+            self._on_good_row_failed(signal, request.serial)
+        self._controller.on_failure(request, signal, now, jobs=stake)
+
+    def on_failure(self, request: Request[T], signal: Signal, now: float, stake: int) -> None:
+        """Tell the controller. `stake` is the number of jobs that wait for the host."""
+        controller, job = self._controller, request.job
+        record = self._jobs.record(job)
         is_repeat, first_hop = record.signal is signal, record.first_hop
-        if request.is_canary and not was_down:
-            self._on_wrongly_failed(signal)
         # A URL that is always refused must not slow the host down again and again. But on a slow
-        # host, retries may be all that is sent for a while, and so the first counts amid others.
-        is_spent = is_repeat and (
-            sum(record.spent) > 1 or not jobs.fresh or job is self._last_failed
+        # host retries may be all that is sent for a while, so the first counts amid other jobs.
+        is_known_to_fail = is_repeat and (
+            record.failures[signal] > 1 or not self._jobs.fresh or job is self._last_failed
         )
-        self._last_failed = job
-        if first_hop and blame.is_passing(signal):
-            controller.discount()
+        if first_hop and controller.blame.is_passing(signal):
+            controller.discount()  # the redirect to a block page had counted as served
         is_weighed = controller.on_failure(
-            request, signal, now, is_repeat=is_spent, jobs=stake, first_hop=first_hop
+            request, signal, now, is_repeat=is_known_to_fail, jobs=stake, first_hop=first_hop
         )
         if not is_repeat:
             record.signal, record.unweighed = signal, None if is_weighed else first_hop or request
-        record.failed_at, record.first_hop = now, None
-        is_culprit = False
-        if (
-            wait
-            and signal in _PAUSING
-            and (breaker.run > 1 or signal in DENIALS or blame.is_passing(signal))
-        ):
-            is_too_long = wait > controller.caps.policy.max_wait
-            if not was_open or (is_repeat and breaker.is_down and not was_down):
-                record.pauses, record.waited = record.pauses + 1, record.waited + wait
-                if record.pauses > 1:
-                    self._confirm(record, signal)
-            is_often = record.pauses >= MAX_PAUSES and record.waited > MAX_DELAY / MAX_PAUSES
-            is_culprit = is_often or (is_too_long and record.has_parked)
-            if not is_culprit:
-                controller.pause(wait, now)
-            wait = None
-        if breaker.is_down:
-            jobs.refund(min(breaker.shut_at, jobs.worked_at))
-        elif controller.overloads != overloads:
-            self._excuse_neighbours(request, signal)
-        if request.is_canary:
-            return
-        # After a redirect to a block page, it is the first hop that the host turned away.
-        cause = first_hop or request
-        if is_culprit:
-            jobs.hold(job)
-        elif breaker.is_down or breaker.verdict or cause.sent_at < breaker.back_at:
-            jobs.fresh.append(job)
-        else:
-            self._charge(cause, signal, record, now, wait or 0.0)
+        record.serial, record.sent_at = request.serial, (first_hop or request).sent_at
+        record.failed_at, record.first_hop, self._last_failed = now, None, job
 
-    def audit(self, now: float) -> bool:
-        """Ask the latest denied jobs once more, now that the host is known to work.
+    def ask_again(self, request: Request[T], now: float, wait: float) -> bool:
+        """After `on_failure`: queue the job again, unless its failure is the last.
 
-        They may all have met a short lockout that no probe saw, or an overload that only another
-        task noticed. Returns whether any is asked.
+        `wait` is the answer's Retry-After, where that concerns only this job.
         """
-        jobs, blame = self._jobs, self._controller.blame
-        denied = [(job, record) for job, record in jobs.held.items() if record.signal in DENIALS]
-        is_doubted = any(r.signal and blame.is_doubted(r.signal) for _, r in denied)
-        is_needed = is_doubted or len(denied) >= AUDITED
-        if not is_needed or any(record.is_audited for _, record in denied):
+        controller, jobs, job = self._controller, self._jobs, request.job
+        breaker, record = controller.breaker, jobs.records[job]
+        assert record.signal is not None
+        if breaker.is_down or breaker.verdict or record.sent_at < breaker.back_at:
+            jobs.fresh.append(job)
+            return True
+        tries, delay = self._tries_and_delay(request, record.signal)
+        record.failures[record.signal] += 1
+        failures = record.failures[record.signal]
+        if failures > 1 and failures >= min(tries, CONFIRMING_FAILURES):
+            self._confirm(record)
+        # A job that asks for a long wait gets it only where much other work goes on meanwhile.
+        record.waited += wait
+        patience = max(MAX_DELAY, WAIT_PER_JOB * (controller.traffic.sent + len(jobs)))
+        if record.waited > min(patience, controller.caps.policy.max_wait):
             return False
-        for job, record in denied[-(AUDITED_IN_DOUBT if is_doubted else AUDITED) :]:
-            record.is_audited = True
-            jobs.reopen(job, now)
+        if failures < tries:
+            delay = max(delay, 2 / controller.rate) * 2 ** min(record.failures.total() - 1, 10)
+        elif not (self._is_excused(record) and record.take_extra_try()):
+            return False
+        jobs.delay(job, now + max(min(delay, MAX_DELAY), wait))
         return True
 
-    def on_news(self, outages: int, doubted: tuple[str, ...]) -> None:
-        """What other tasks have seen may excuse our failures. The arguments are from before."""
-        breaker, blame = self._controller.breaker, self._controller.blame
-        if breaker.is_down or breaker.outages != outages:
-            self._jobs.refund(self._jobs.worked_at)
-        for signal in DENIALS:
-            if blame.is_doubted(signal) and signal.name not in doubted:
-                self._jobs.refund(-math.inf, signal)
-
-    def _on_wrongly_failed(self, signal: Signal, *, was_audited: bool = False) -> None:
-        """A good row has failed this way, so those that we believed may be good too."""
-        blame = self._controller.blame
-        if was_audited or (signal in DENIALS and not blame.is_doubted(signal)):
-            self._jobs.refund(-math.inf, signal)
-        blame.on_retest(signal, has_recovered=True)
-
-    def _confirm(self, record: Record[T], signal: Signal) -> None:
-        """The job has failed this way often enough to count as a broken one."""
-        if not record.is_confirmed:
-            record.is_confirmed = True
-            self._controller.on_confirmed(signal)
-
-    def _excuse_neighbours(self, request: Request[T], signal: Signal) -> None:
-        """`request` was refused for our pace, so a last try that left near it was not calm."""
-        self._jobs.refund(request.sent_at - self._controller.traffic.duration, signal, is_last=True)
-
-    def _charge(
-        self, request: Request[T], signal: Signal, record: Record[T], now: float, wait: float
-    ) -> None:
-        """Count a failure against its job, which is then held, or lets a few others go first."""
-        controller, jobs, job = self._controller, self._jobs, request.job
-        policy, blame = controller.caps.policy, controller.blame
-        if signal in DENIALS:
-            budget, tries, delay = Budget.DENIALS, DOUBTED_DENIALS, REFUSAL_DELAY
-            if record.spent[budget]:  # an overload that refused it twice must have time to pass
-                delay = RETRY_DELAY * (1 if blame.is_mostly_true(signal) else 2)
-            if blame.is_passing(signal):  # hardly a row has been denied for good
-                tries += EXTRA_REFUSALS
-            elif not blame.is_doubted(signal):
-                is_first = not record.spent[budget]
-                is_sampled = (
-                    is_first and controller.traffic.served > 1 and blame.on_first_denial(signal)
-                )
-                tries, delay = 2 if is_sampled else 1, 0.0
-        elif (
-            signal is Signal.REFUSED
-            or controller.means_overload(signal)
-            or (request.timeout and signal is Signal.SILENT)
-        ):
-            budget, tries, delay = (
-                Budget.REFUSALS,
-                1 + policy.retries + EXTRA_REFUSALS,
-                REFUSAL_DELAY,
-            )
-        else:
-            budget, tries, delay = Budget.ERRORS, 1 + policy.retries, RETRY_DELAY
-        spent = jobs.charge(job, signal, budget, request.sent_at)
-        if spent > 1 and spent >= min(tries, DOUBTED_DENIALS):
-            self._confirm(record, signal)
-        if (
-            spent >= tries > 1
-            and request.sent_at < controller.limits.cut_at
-            and record.refunds < MAX_REFUNDS
-        ):
-            record.refunds, tries = (
-                record.refunds + 1,
-                spent + 1,
-            )  # it left at a rate that was too high
-        # A row that asks for a long wait gets it only where much other work goes on meanwhile.
+    def ask_when_ready(self, job: T, now: float, wait: float) -> bool:
+        """Queue a job whose item is not ready yet, unless it has waited for `Policy.max_wait`."""
+        record = self._jobs.record(job)
+        wait = max(wait, RETRY_DELAY, record.waited / 2)
         record.waited += wait
-        work = controller.traffic.sent + len(jobs)
-        if spent >= tries or record.waited > min(
-            max(MAX_DELAY, WAIT_PER_JOB * work), policy.max_wait
-        ):
-            jobs.hold(job)
-        else:
-            delay = max(delay, 2 / controller.rate) * 2 ** min(sum(record.spent) - 1, 10)
-            jobs.delay(job, now + max(min(delay, MAX_DELAY), wait))
+        if is_patient := record.waited <= self._controller.caps.policy.max_wait:
+            self._jobs.delay(job, now + wait)
+        return is_patient
+
+    def is_cause_of_pauses(self, job: T, wait: float) -> bool:
+        """`job` asks to pause the host for `wait` seconds. True if it always does."""
+        record = self._jobs.record(job)
+        record.pauses, record.waited = record.pauses + 1, record.waited + wait
+        if record.pauses > 1:
+            self._confirm(record)
+        is_often = record.pauses >= MAX_PAUSES and record.waited > MAX_DELAY / MAX_PAUSES
+        return is_often or (record.has_parked and wait > self._controller.caps.policy.max_wait)
+
+    def _confirm(self, record: Record[T]) -> None:
+        """Tell the controller, once, that a job fails again and again."""
+        if record.signal and not record.is_confirmed:
+            record.is_confirmed = True
+            self._controller.on_confirmed(record.signal)
+
+    def _tries_and_delay(self, request: Request[T], signal: Signal) -> tuple[int, float]:
+        controller = self._controller
+        tries = 1 + controller.caps.policy.retries
+        is_dropped = signal is Signal.SILENT and request.timeout is not None
+        if signal is Signal.REFUSED or controller.means_overload(signal) or is_dropped:
+            return tries + EXTRA_REFUSALS, REFUSAL_DELAY
+        if signal not in DENIALS:
+            return tries, RETRY_DELAY
+        if not controller.blame.is_doubted(signal):
+            # The sample goes at once, as an overload lasts until a row of it has recovered.
+            # Where little has been served, a second try would meet the same, and tell nothing.
+            return 2 if controller.traffic.served > 1 else 1, 0.0
+        is_calm = controller.caps.rate_bound is Bound.REFUSALS  # in an audit, under a known limit
+        return 1 if is_calm and signal not in self._good_row_failed else 2, REFUSAL_DELAY
+
+    def _on_good_row_failed(self, signal: Signal, serial: int) -> None:
+        self._controller.blame.on_retest(signal, has_recovered=True)
+        self._good_row_failed[signal] = max(serial, self._good_row_failed.get(signal, serial))
+        self._jobs.reopen(
+            lambda record: record.signal is signal and abs(record.serial - serial) <= NEIGHBOURS
+        )
+
+    def _is_excused(self, record: Record[T]) -> bool:
+        """Whether its last try came amid an overload, or at a rate that has been cut since."""
+        serial = self._good_row_failed.get(record.signal) if record.signal else None
+        is_amid_overload = serial is not None and record.serial <= serial + NEIGHBOURS
+        return is_amid_overload or record.sent_at < self._controller.limits.cut_at

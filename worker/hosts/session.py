@@ -112,14 +112,13 @@ class HostSession:
             self.last_failure = Rejected(Reason.named(notes.failure[0]), notes.failure[1])
         for url, file in notes.robots.items():
             self._transport.robots.put(url, RobotsFile(*file))
-        if canary := parse_url(notes.canary):
-            self.queue.canary = Job(url=canary)
+        self.queue.canaries.extend(Job(url=url) for url in map(parse_url, notes.canaries) if url)
         return True
 
     def notes(self) -> HostNotes:
         urls = (f"{scheme}://{self.host}{ROBOTS_TARGET}" for scheme in ("http", "https"))
         files = {url: self._transport.robots.get(url) for url in urls}
-        canary = self.queue.canary.first_url if self.queue.canary else None
+        canaries = (job.first_url for job in self.queue.canaries)
         return HostNotes(
             robots={
                 url: (file.text, file.fetched_at)
@@ -127,7 +126,7 @@ class HostSession:
                 if file and len(file.text) <= _MAX_NOTED_ROBOTS
             },
             failure=(str(self.last_failure.reason), self.last_failure.message),
-            canary=str(canary) if canary and not canary.origin.login else None,
+            canaries=[str(url) for url in canaries if not url.origin.login],
         )
 
     def close(self) -> None:
@@ -140,13 +139,13 @@ class HostSession:
         else:
             has_parked = bool(self.parked_by) and job.first_url in self.parked_by
             # A redirected row goes ahead of the host's own rows, but not of others like it.
-            is_urgent = job.route is not None and self.has_own_rows
+            is_urgent = bool(job.decoy_for) or (job.route is not None and self.has_own_rows)
             self.queue.add(job, first=is_urgent, has_parked=has_parked)
 
     def _shared(self, job: Job, verdict: Verdict) -> Rejected:
         """The failure of a row that shares the fate of its whole host. It can always be retried."""
         last = self.last_failure
-        if verdict in _DEFERRALS:
+        if verdict in _DEFERRALS and last.reason is not Reason.EXPIRED:
             return Rejected(_DEFERRALS[verdict], f"the host is parked: {last.message}")
         if job.failure and job.failure.reason.retryable:
             return job.failure

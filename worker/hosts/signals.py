@@ -7,6 +7,13 @@ _SIGNALS = {
     Reason.RATE_LIMITED: Signal.REFUSED,
     Reason.CHALLENGE: Signal.REFUSED,
     Reason.FORBIDDEN: Signal.FORBIDDEN,
+    Reason.EXPIRED: Signal.FORBIDDEN,
+    Reason.NOT_READY: Signal.PENDING,
+    Reason.NOT_FOUND: Signal.MISSING,
+    Reason.CLIENT_ERROR: Signal.MISSING,
+    Reason.TRUNCATED: Signal.DAMAGED,
+    Reason.WRONG_KIND: Signal.DAMAGED,
+    Reason.HASH_MISMATCH: Signal.DAMAGED,
     Reason.ERROR_PAGE: Signal.PAGE,
     Reason.EMPTY_BODY: Signal.PAGE,
     Reason.SERVER_ERROR: Signal.ERROR,
@@ -24,8 +31,8 @@ _SIGNALS = {
     Reason.LINK_LOCAL: Signal.UNSENT,
     Reason.DENIED_HOST: Signal.UNSENT,
 }
-# How object stores and firewalls say that they have no robots.txt for us.
-_NO_ROBOTS_FILE = (Reason.FORBIDDEN, Reason.CHALLENGE)
+# How hosts, object stores and firewalls say that they have no robots.txt for us.
+_NO_ROBOTS_FILE = (Reason.NOT_FOUND, Reason.CLIENT_ERROR, Reason.FORBIDDEN, Reason.CHALLENGE)
 # The resolver has tried for seconds, and repeats its failure for a minute.
 _WORTH_ANOTHER_LOOKUP = 100  # rows
 

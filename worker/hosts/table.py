@@ -11,6 +11,7 @@ from flowdc.settings import Settings
 from flowdc.settings.hosts import matches_any
 from flowdc.urls import parse_url
 from flowdc.worker.hosts.bandwidth import Bandwidth
+from flowdc.worker.hosts.findings import Findings
 from flowdc.worker.hosts.job import Failure, Job
 from flowdc.worker.hosts.policy import policy_for
 from flowdc.worker.hosts.session import HostSession
@@ -31,6 +32,7 @@ class HostTable:
     ) -> None:
         self.settings = spec.settings
         self.failures: list[Failure] = []  # for the judge to drain
+        self.findings = Findings(spec)
         self._spec, self._urls, self._bandwidth = spec, urls, bandwidth
         self._transport = transport
         self._unopened: dict[str, list[int]] = {}  # the next to open is the last
@@ -171,6 +173,7 @@ class HostTable:
 
     def _open_empty(self, name: str, policy: Policy, now: float) -> HostSession:
         session = HostSession(name, policy, self.settings, self._transport, self.failures, now)
+        session.queue.is_calm = self._spec.is_audit
         self._open[name] = session
         return session
 

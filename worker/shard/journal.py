@@ -28,9 +28,10 @@ def read_provenance(folder: WorkFolder) -> Provenance | None:
 
 
 def read_entries(folder: WorkFolder, fields: pa.Schema) -> pa.Table:
-    """The rows' `fields`, their `position` and their `end` in the tar, by position."""
+    """The rows' `fields`, their `position`, `end` in the tar and `findings`, by position."""
     stored = [f.with_type(pa.int64()) if pa.types.is_timestamp(f.type) else f for f in fields]
-    schema = pa.schema([("position", pa.int64()), ("end", pa.int64()), *stored])
+    findings = ("findings", pa.list_(pa.list_(pa.string())))
+    schema = pa.schema([("position", pa.int64()), ("end", pa.int64()), findings, *stored])
     entries = pa.json.read_json(
         str(folder.journal),
         pa.json.ReadOptions(use_threads=False, block_size=_MAX_LINE),
@@ -74,7 +75,8 @@ def _python_type(kind: pa.DataType) -> Any:
 _Entry = msgspec.defstruct(
     "_Entry",
     [(field.name, _python_type(field.type) | None, None) for field in outcome_fields()]
-    + [(name, _python_type(pa.int64()) | None, None) for name in ("position", "end")],
+    + [(name, _python_type(pa.int64()) | None, None) for name in ("position", "end")]
+    + [("findings", list[tuple[str, str]] | None, None)],
     forbid_unknown_fields=True,  # here, an unknown name is a damaged one
 )
 

@@ -104,9 +104,18 @@ def test_the_window_settles_a_little_above_a_queues_slots():
     assert findings == {None, Event.QUEUE_SUSPECTED, Event.BASE_MEASURED}
 
 
-def test_denials_are_sampled_until_one_proves_wrong():
+@pytest.mark.parametrize(("rows", "sampled"), [(50, 0), (5000, 47), (500_000, 3914)])
+def test_the_sample_of_dead_links_thins_out(rows, sampled):
+    blame, count = Blame(), 0
+    for served in range(5, rows + 1, 5):
+        if blame.samples(Signal.MISSING, served, rows - served):
+            blame.on_retest(Signal.MISSING, has_recovered=False)
+            count += 1
+    assert count == sampled
+
+
+def test_denials_are_believed_until_one_proves_wrong():
     blame = Blame()
-    assert sum(blame.on_first_denial(Signal.FORBIDDEN) for _ in range(800)) == 107
     assert not blame.is_passing(Signal.FORBIDDEN) and blame.is_passing(Signal.REFUSED)
     blame.on_retest(Signal.FORBIDDEN, has_recovered=True)
     assert blame.is_passing(Signal.FORBIDDEN) and blame.doubted() == ("FORBIDDEN",)

@@ -117,7 +117,7 @@ def test_signed_urls_seldom_expire_in_our_queue(partition, most_expired):
 def test_a_retry_starts_from_the_manifests_url():
     hops = {
         "/a": iter(["http://store.test/broken", "http://store.test/good"]),
-        "/b": iter(["/broken", "/good"]),
+        "/b": iter(["/broken", "/sound"]),
         "/c": itertools.repeat("/broken"),
     }
 
@@ -126,7 +126,7 @@ def test_a_retry_starts_from_the_manifests_url():
             return redirect(next(hops[url.target]), now)
         return always(Signal.ERROR if url.target == "/broken" else Signal.SUCCESS)(url, now)
 
-    urls = [f"http://front.test{target}" for target in (*hops, "/good")]
+    urls = [f"http://front.test{target}" for target in (*hops, "/plain")]
     run = Simulation(Web({"front.test": answer, "store.test": answer}), urls, retries=1)
     assert run.reasons == [OK, OK, Reason.SERVER_ERROR, OK]
     assert [sent.url.target for sent in run.requests_to("store.test")] == ["/broken", "/good"]

@@ -1,0 +1,90 @@
+"""What a task finds out about its hosts' answers, which the manager's audit needs to know."""
+
+from typing import Literal
+
+from flowdc.format.outcomes import Reason, Rejected
+from flowdc.parc import Signal
+from flowdc.protocol.task_spec import TaskSpec
+from flowdc.urls import Url
+from flowdc.worker.hosts.job import Job
+from flowdc.worker.hosts.repeats import Repeats
+
+
+class Findings:
+    """Hosts are those of the rows' first URLs, as in the ledger."""
+
+    def __init__(self, spec: TaskSpec) -> None:
+        self._spec = spec
+        self._repeats: dict[str, Repeats] = {}
+        self._found: set[tuple[str, str, str]] = set()
+        self._news: dict[str, list[tuple[str, str]]] = {}  # by host
+        self._in_doubt: set[str] = set()
+
+    def repeats_of(self, job: Job) -> Repeats:
+        host = job.first_url.origin.host
+        if (repeats := self._repeats.get(host)) is None:
+            repeats = self._repeats[host] = Repeats(self._spec)
+        return repeats
+
+    def is_in_doubt(self, job: Job) -> bool:
+        """Whether the job's host has failed good rows, in this task or before."""
+        host = job.first_url.origin.host
+        known = self._spec.known_hosts.get(host)
+        has_failed_before = bool(known and known.learned and known.learned.refuses_with)
+        return host in self._in_doubt or has_failed_before
+
+    def on_good_row_failed(self, job: Job, reason: Reason) -> None:
+        self._in_doubt.add(job.first_url.origin.host)
+        self._add(job, "doubted", reason.value)
+
+    def on_item(self, job: Job, digest: str) -> Signal:
+        """What a row's item tells the host's queue."""
+        repeats = self.repeats_of(job)
+        if repeats.is_repeat(digest, job.first_url):
+            if digest in repeats.placeholders:
+                self._add(job, "stand_ins", digest)
+            earlier, job.repeated = job.repeated, digest
+            return repeats.signal_for(digest, earlier)
+        if job.repeated:
+            self._on_refusal_picture(job, job.repeated)
+        for reason in job.failed_with:
+            self.on_good_row_failed(job, reason)
+        job.digest = digest
+        return Signal.SUCCESS
+
+    def on_canary_item(self, canary: Job, digest: str) -> Signal:
+        """A canary may have changed since, but not into the bytes of another row."""
+        repeats = self.repeats_of(canary)
+        is_anothers = repeats.first_url(digest) not in (None, canary.first_url)
+        if digest not in repeats.placeholders and not (is_anothers and canary.digest):
+            return Signal.SUCCESS
+        if canary.digest:
+            self._on_refusal_picture(canary, digest)
+        return Signal.REPEATED
+
+    def on_decoy(self, decoy: Job, brought: str | None) -> Url | None:
+        """`brought` is the digest of its bytes, if it has got any. Returns the next decoy."""
+        assert decoy.decoy_for
+        repeats = self.repeats_of(decoy)
+        if brought and repeats.first_url(brought):
+            self._add(decoy, "stand_ins", brought)
+        return repeats.on_decoy(decoy.decoy_for, brought, is_in_doubt=self.is_in_doubt(decoy))
+
+    def hand_to(self, row: Job) -> None:
+        """News of a host goes into the journal with its next row, and so outlasts a kill."""
+        if self._news and (news := self._news.pop(row.first_url.origin.host, None)):
+            row.findings = (row.findings or []) + news
+
+    def _on_refusal_picture(self, job: Job, digest: str) -> None:
+        self.repeats_of(job).refusals.add(digest)
+        self._add(job, "stand_ins", digest)
+
+    def _add(self, job: Job, kind: Literal["doubted", "stand_ins"], value: str) -> None:
+        host = job.first_url.origin.host
+        if (host, kind, value) not in self._found:
+            self._found.add((host, kind, value))
+            self._news.setdefault(host, []).append((kind, value))
+
+
+def placeholder(digest: str) -> Rejected:
+    return Rejected(Reason.PLACEHOLDER, f"the host's stand-in, with the sha256 {digest}")
