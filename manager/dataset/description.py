@@ -23,7 +23,8 @@ def describe(folder: Path) -> list[str]:
     if not (dataset.is_finished(summaries) or (folder / SIZES_FILE).exists()):
         return []
     _describe_export_around(folder)
-    card = Card(dataset.info, location=str(folder))
+    there = dataset.info.is_export and dataset.uploaded_to  # then `folder` is only for its work
+    card = Card(dataset.info, location=there.location if there else str(folder))
     _add_shards(card, dataset, summaries)
     return write_card(folder, card.files())
 

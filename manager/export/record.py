@@ -8,8 +8,7 @@ from pathlib import Path
 
 from flowdc.errors import InputError
 from flowdc.format.digests import json_digest
-from flowdc.format.names import CARD_FILE, EXPORT_FILE, shard_stem
-from flowdc.format.patterns import tar_pattern
+from flowdc.format.names import CARD_FILE, EXPORT_FILE
 from flowdc.format.records import decode_record, encode_record
 from flowdc.manager.export.request import Request
 from flowdc.manager.export.stored_split import Description
@@ -31,6 +30,7 @@ class Export:
     finished: bool
     problems: list[str] = field(default_factory=list)  # what kept it from finishing
     warnings: list[str] = field(default_factory=list)
+    tars: dict[str, str] = field(default_factory=dict)  # a brace pattern for each split with some
 
     def __str__(self) -> str:
         lines = [
@@ -40,11 +40,8 @@ class Export:
             line = f"  {split}{': ' * bool(split)}{samples:,} samples"
             if samples and self.format != "folders":
                 line += f" in {self.shards[split]:,} shard(s)"
-            if samples and self.format in ("webdataset", "img2dataset"):
-                tars = (
-                    f"{shard_stem(n, self.shards[split])}.tar" for n in range(self.shards[split])
-                )
-                line += f", {tar_pattern(f'{self.location}/{split}', tars)}"
+            if split in self.tars:
+                line += f", {self.tars[split]}"
             lines.append(line)
         lines += [f"  {count:,} left out: {cause}" for cause, count in self.left_out.items()]
         return "\n".join(map(printable, [*lines, *self.warnings, *self.problems]))
@@ -64,6 +61,8 @@ class ExportRecord:
     format: ExportFormat | None = None  # release 0.2 recorded neither this nor the description
     description: Description | None = None
     is_changing: bool = False  # a removal has begun, and not ended
+    dropping: list[int] = field(default_factory=list)  # the keys that it has found
+    takedowns: list[str] = field(default_factory=list)  # a digest of each rule that was applied
 
     @property
     def identity(self) -> str:

@@ -13,7 +13,8 @@ from flowdc.files import write_atomically
 from flowdc.format.dataset import Dataset
 from flowdc.format.exports import ExportNote, forget_export, note_export, settled
 from flowdc.format.info import DatasetInfo
-from flowdc.format.names import EXPORT_FILE
+from flowdc.format.names import EXPORT_FILE, stem_of
+from flowdc.format.patterns import tar_pattern
 from flowdc.format.records import decode_record, encode_record
 from flowdc.format.splits import split_order
 from flowdc.manager.dataset.plan import partition_path
@@ -124,22 +125,31 @@ class _Exporter:
                 "An earlier release made this dataset, and its samples keep their splits. "
                 "For the same ones from ShardDataset.split, give it the shares by name."
             )
+        samples, shards, tars = dict(record.samples), dict(record.shards), {}
+        stored = self._stored()
+        for split in stored.splits if record.finished else ():  # as takedowns have left them
+            store = self._places.store_of(split)
+            if names := [name for name in store.sizes() if stem_of(name) and name.endswith(".tar")]:
+                shards[split], tars[split] = len(names), tar_pattern(store.location, names)
+            if dataset := stored.dataset_of(split):
+                samples[split] = sum(shard.successes for shard in dataset.summaries())
         return Export(
             location=self._places.destination.location,
             format=self._settings.format,
-            samples=record.samples,
-            shards=record.shards,
+            samples=samples,
+            shards=shards,
             left_out=record.left_out,
             finished=record.finished,
             problems=problems,
             warnings=warnings,
+            tars=tars,
         )
 
     def _is_done(self) -> bool:
         """A shard that `verify --repair` has set aside since is made again."""
         if not self._record.finished or self._settings.format != "webdataset":
             return self._record.finished
-        splits = (split for split, samples in self._record.samples.items() if samples)
+        splits = self._stored().splits
         datasets = (Dataset(self._places.store_of(split).location) for split in splits)
         return all(dataset.is_finished(dataset.summaries()) for dataset in datasets)
 

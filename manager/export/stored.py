@@ -83,6 +83,9 @@ class StoredExport:
                 if shard.tar:
                     yield shard.tar, sample_lines(dataset.ledger(shard.stem))
 
+    def lines(self) -> Iterator[pa.Table]:
+        return (lines for split in self.splits for _, lines in self.listings(split))
+
     def faults(self) -> list[str]:
         """A sentence on each command that was stopped here."""
         commands = ["The export"] * (not self.record.finished) + [
