@@ -74,7 +74,7 @@ def seal(
         failures=failures,
         repeated=_repeated_bodies(ledger),
         replaces=order_of(partition).replaces,
-        hosts=_hosts(ledger, host_records),
+        hosts=_hosts(ledger, host_records, entries["findings"]),
     )
     write_atomically(folder.summary, encode_summary(summary))
     return summary
@@ -127,9 +127,9 @@ def _repeated_bodies(ledger: pa.Table) -> list[RepeatedBody]:
 
 
 def _hosts(
-    ledger: pa.Table, host_records: Mapping[str, dict[str, Any]]
+    ledger: pa.Table, host_records: Mapping[str, dict[str, Any]], findings: pa.ChunkedArray
 ) -> dict[str, dict[str, Any]]:
-    """Adds the rows' outcomes to what `host_records` has for each host."""
+    """Adds the rows' outcomes and `findings` to what `host_records` has for each host."""
     outcomes: Counter[tuple[str | None, str]] = Counter()
     for batch in ledger.select(["host", "reason"]).to_batches(_BATCH_ROWS):
         outcomes.update(zip(*(column.to_pylist() for column in batch.columns), strict=True))
@@ -148,4 +148,8 @@ def _hosts(
                 hosts[host]["successes"] = count
             else:
                 hosts[host]["failures"][reason] = count
+    found = pa.table({"host": ledger["host"], "pairs": findings}).drop_null()
+    for row in found.to_pylist():
+        for kind, value in row["pairs"]:
+            hosts[row["host"]].setdefault(kind, []).append(value)
     return hosts
