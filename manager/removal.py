@@ -11,8 +11,17 @@ import pyarrow as pa
 
 from flowdc.errors import DatasetError, InputError
 from flowdc.format.dataset import Dataset
-from flowdc.format.names import REPORT_FILE
+from flowdc.format.names import (
+    CARD_FILE,
+    INDEX_FILE,
+    INFO_FILE,
+    REMOVED_FILE,
+    REPORT_FILE,
+    SIZES_FILE,
+    stem_of,
+)
 from flowdc.format.outcomes import Reason
+from flowdc.manager.dataset.card import may_replace
 from flowdc.manager.dataset.change import Draft
 from flowdc.manager.dataset.stored_settings import stored_settings
 from flowdc.manager.dataset.takedowns import Rule, Takedowns
@@ -25,7 +34,7 @@ from flowdc.manager.report.page import write_report
 from flowdc.manager.run import run_stages
 from flowdc.settings import Settings
 from flowdc.settings.loading import make_settings
-from flowdc.text import printable
+from flowdc.text import printable, some_of
 
 __all__ = ["Removal", "Rule", "lift", "remove", "takedowns"]
 
@@ -148,7 +157,21 @@ def take_down(folder: Path, given: Takedowns, settings: Settings) -> Removal:
             removal.rule = max(numbers, default=None)
             removal.already_removed = int(before.has_rows(met).sum())
             _count_listed(removal, given, before, search)
+    if removal.rows and (others := _files_of_others(folder)):
+        removal.notes.append(
+            f"{folder} also holds {some_of(others)}, which FLOW-DC does not keep up to date. "
+            "Look there for the removed rows before you publish it."
+        )
     return removal
+
+
+def _files_of_others(folder: Path) -> list[str]:
+    """Such as the user's manifest, an exported ledger or an edited README."""
+    ours = {INFO_FILE, REMOVED_FILE, REPORT_FILE, SIZES_FILE, INDEX_FILE}
+    if (card := folder / CARD_FILE).is_file() and may_replace(card.read_bytes()):
+        ours.add(CARD_FILE)
+    names = set(os.listdir(folder)) - ours
+    return sorted(name for name in names if not (name.startswith(".") or stem_of(name)))
 
 
 def _count_listed(removal: Removal, given: Takedowns, before: Takedowns, search: Search) -> None:

@@ -22,8 +22,9 @@ MARK_SIZE = 32
 MARK_TYPE = np.dtype(f"S{MARK_SIZE}")
 NO_MARK = b""  # that of a blank cell
 
+_TELLS_NOTHING = re.compile(r"[-+.0-9]{0,9}|removed-[0-9a-f]{12}")
 _ESCAPE = re.compile("%([0-9A-Fa-f]{2})")
-_MEANS_MORE_UNESCAPED = "/?#&=%"
+_MEANS_MORE_UNESCAPED = "/?#&=%+"
 
 
 def url_marks(urls: pa.Array | pa.ChunkedArray) -> Marks:
@@ -37,6 +38,13 @@ def item_marks(sha256s: pa.Array | pa.ChunkedArray) -> Marks:
 
 def item_mark(sha256: str) -> bytes:
     return hashlib.sha256(f"flowdc item {sha256}".encode(errors="replace")).digest()
+
+
+def hidden_name(class_name: str) -> str:
+    """What stands for a class whose rows were all taken down. A number tells nothing, and stays."""
+    if _TELLS_NOTHING.fullmatch(class_name):
+        return class_name
+    return f"removed-{hashlib.sha256(f'flowdc class {class_name}'.encode()).hexdigest()[:12]}"
 
 
 def _url_mark(url: str) -> bytes:
@@ -60,7 +68,7 @@ def _normal_form(text: str) -> str:
     path, _, query = _ESCAPE.sub(_unescaped, url.target).partition("?")
     if "/." in path:
         path = posixpath.normpath(path) + "/" * path.endswith(("/", "/.", "/.."))
-    return f"{url.origin.host.removesuffix('.')}{path}?{query.replace('+', ' ')}"
+    return f"{url.origin.host.removesuffix('.')}{path.replace('%2B', '+')}?{query.replace('+', ' ')}"
 
 
 def _unescaped(escape: re.Match[str]) -> str:

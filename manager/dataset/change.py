@@ -105,6 +105,9 @@ class Draft:
         """The dataset gets other rows. `fields` are those of dataset.json that change with them."""
         self.plan, self._revised = plan, fields
 
+    def rename_classes(self, names: list[str]) -> None:
+        self._revised = (self._revised or {}) | {"classes": names}
+
     def finish(self, counts: Changes | None = None, doubt: str | None = None) -> Change:
         if self.plan is not self._first_plan:
             save_plan(self.plan, self.plan_folder)

@@ -23,7 +23,7 @@ from flowdc.format.info import Columns, DatasetInfo, ManifestInfo, read_info
 from flowdc.format.names import INDEX_FILE, INFO_FILE, REPORT_FILE, tar_name
 from flowdc.format.secrets import without_secrets
 from flowdc.manager.dataset.change import Change, Draft, apply_change, finish_change
-from flowdc.manager.dataset.damaged import keep_copy_of_tar
+from flowdc.manager.dataset.damaged import keep_copy_of_tar, purge_taken_down
 from flowdc.manager.dataset.description import describe
 from flowdc.manager.dataset.destination import (
     Destination,
@@ -176,13 +176,15 @@ class Writer:
             (self.folder / INFO_FILE).unlink(missing_ok=True)
             for path in self.state.plan.iterdir():
                 path.unlink()
-        for name in _DERIVED_FILES if change.rewrites else ():
+        takedowns = change.draft.takedowns if change.draft else None
+        for name in _DERIVED_FILES if change.rewrites or takedowns else ():
             self.destination.delete_file(name)
-        if change.draft and (takedowns := change.draft.takedowns) is not None:
-            if change.rewrites:
-                delete_copies(old.identity)
-            self.takedowns = takedowns
+        if takedowns and change.rewrites:
+            delete_copies(old.identity)
         apply_change(self.folder, change)
+        if takedowns is not None:
+            self.takedowns = takedowns
+            purge_taken_down(self.folder, takedowns)
         self.dataset.info, self.plan = new, change.plan
         self.lost_partitions = {
             i for i in self.lost_partitions if not self.partition_path(i).exists()

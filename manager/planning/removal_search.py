@@ -24,6 +24,7 @@ from flowdc.manager.dataset.takedowns import (
     marks_of,
 )
 from flowdc.manager.dataset.writer import Writer
+from flowdc.manager.planning.hidden_classes import hide_emptied_classes
 from flowdc.manager.planning.row_forms import RowForms
 
 _OUTCOME_COLUMNS = frozenset(outcome_fields().names) - {"key"}
@@ -105,6 +106,7 @@ class Search:
         twins = self._twins(_joined(listed), hit)
         found = self._take_down(_joined([hit, twins]))
         found.twins = len(np.unique(twins.values))
+        hide_emptied_classes(self._draft, self.forms, self.takedowns)
         return found
 
     def _compiled(self) -> dict[int, Condition]:
@@ -154,7 +156,8 @@ class Search:
         if not self._conditions:
             return []
         found, planned = [], self.forms.with_outcomes(index)
-        for rows in [planned, *self.forms.outdated(index, planned.schema)]:
+        outdated = (t for t in self.forms.outdated_lines(index) if t.schema.equals(planned.schema))
+        for rows in [planned, *outdated]:
             for number, condition in self._conditions.items():
                 meets = condition.matching(rows)
                 if _needs_outcome(condition) and not (self._is_asked and number in self._new):

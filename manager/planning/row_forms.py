@@ -65,11 +65,10 @@ class RowForms:
             rows = self.planned(index, columns)
             yield rows if rows.num_columns == len(columns) else self.with_outcomes(index)
 
-    def outdated(self, index: int, schema: pa.Schema) -> list[pa.Table]:
-        """The ledgers with samples in an earlier form, unless their columns are about to change."""
+    def outdated_lines(self, index: int, columns: list[str] | None = None) -> list[pa.Table]:
+        """The ledgers that have samples in an earlier form."""
         shards = [shard for shard in self._writer.shards.of(index) if shard.outdated]
-        ledgers = (self._writer.dataset.ledger(shard.stem) for shard in shards)
-        return [ledger for ledger in ledgers if ledger.schema.equals(schema)]
+        return [self._writer.dataset.ledger(shard.stem, columns) for shard in shards]
 
     def traces(self, index: int) -> pa.Table:
         """Every URL and digest that a row has: a line for its plan, and one for each ledger's."""

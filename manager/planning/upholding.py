@@ -1,10 +1,10 @@
 """What every change owes to the dataset's takedowns, to those it inherits, and to its secrets."""
 
+import contextlib
 import dataclasses
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from flowdc.errors import InputError
 from flowdc.format.conditions import Condition
@@ -22,6 +22,7 @@ from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.planning.removal_search import Search
 from flowdc.manager.planning.row_forms import RowForms
 from flowdc.storage import open_store
+from flowdc.worker.shard.partition import read_partition
 
 
 def upheld(writer: Writer, change: Change) -> Change:
@@ -82,19 +83,19 @@ def clean_earlier_format(writer: Writer, draft: Draft) -> None:
         )
     if writer.takedowns and draft.takedowns is None:
         draft.takedowns = writer.takedowns
-    if draft.is_revision:
+    if draft.is_revision or not writer.dataset.is_finished(writer.shards.summaries()):
         draft.info = dataclasses.replace(draft.info, format_version=FORMAT_VERSION)
 
 
 def _tells_too_much(writer: Writer, shard: Summary) -> bool:
-    """A tar's texts are all in its ledger too."""
+    """The plan is asked too: a tar that an earlier release began may have a ledger of ours."""
     if Reason.TAKEN_DOWN in shard.failures:
         return True
-    try:
-        stored = pq.read_table(writer.folder / ledger_name(shard.stem), use_threads=False)
-    except (OSError, pa.ArrowException):
-        return True  # the rewrite says what to do about it
-    return without_secrets(stored) is not stored
+    for path in (writer.folder / ledger_name(shard.stem), writer.partition_path(shard.partition)):
+        with contextlib.suppress(OSError, pa.ArrowException):  # lost, or for `verify` to find
+            if without_secrets(stored := read_partition(path)) is not stored:
+                return True
+    return False
 
 
 def _with_inherited(writer: Writer) -> tuple[Takedowns, list[int]]:

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from flowdc.format.dataset import is_stored
 from flowdc.format.info import ManifestInfo
 from flowdc.format.ledger import DUPLICATE_HINT
+from flowdc.format.marks import hidden_name
 from flowdc.format.secrets import without_secrets
 from flowdc.format.splits import GROUP_COLUMN
 from flowdc.manager.dataset.change import Changes, Draft
@@ -80,7 +81,8 @@ class Dealer:
         self._unpacked: list[pa.Table] = []
         self._unpacked_bytes = 0
         self._counts = Counter(new=0, removed=0, changed=0, unchanged=0)
-        self._counts["new_classes"] = len(set(classes) - set(writer.info.classes or old.classes))
+        known = set(writer.info.classes or old.classes)
+        self._counts["new_classes"] = sum(not {n, hidden_name(n)} & known for n in classes)
         self._rebuilt = set((PlanDigests.load(writer.state.plan) or PlanDigests([])).rebuilt)
         self._last_key: int | None = None
         self.last_row: Literal["whole", "shortened", "unknown"] = "unknown"
