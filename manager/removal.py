@@ -26,6 +26,8 @@ from flowdc.manager.dataset.change import Draft
 from flowdc.manager.dataset.stored_settings import stored_settings
 from flowdc.manager.dataset.takedowns import Rule, Takedowns
 from flowdc.manager.dataset.writer import Writer, output_folder, writing
+from flowdc.manager.export.stored import open_export
+from flowdc.manager.export.takedown import ExportTakedown, is_output_folder
 from flowdc.manager.manifests.removal_lists import Listed, read_digests, read_urls
 from flowdc.manager.planning.rebuilding import rebuild_lost_partitions
 from flowdc.manager.planning.removal_search import Search
@@ -52,6 +54,8 @@ class Removal:
     freed: int | None = None  # by `lift`: the rows that the next download fetches
     pending: int = 0  # rows that are left to fetch, as when their item turned out damaged
     missed: bool = False  # a condition or URLs were given, and no row meets them
+    exports: dict[str, int] = field(default_factory=dict)  # the samples that leave each
+    unreached: list[str] = field(default_factory=list)  # a sentence on each other export
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # what kept the bytes from leaving
 
@@ -72,7 +76,8 @@ class Removal:
             "row(s) have no outcome. Run the download again.": self.pending * (not self.problems),
         }
         lines += [f"{count:,} {remark}" for remark, count in counts.items() if count]
-        return "\n".join([*lines, *map(printable, self.notes + self.problems)])
+        lines += [f"{n:,} sample(s) in the export {place}." for place, n in self.exports.items()]
+        return "\n".join(map(printable, lines + self.notes + self.unreached + self.problems))
 
 
 def remove(
@@ -96,17 +101,31 @@ def remove(
     settings = make_settings(processes=processes, quiet=quiet, yes=yes, dry_run=dry_run)
     if where is None and urls is None and sha256 is None:
         raise InputError("Say what to remove, with --where SQL, --urls FILE or --sha256 FILE.")
-    folder, nothing = output_folder(output), pa.array([], pa.string())
+    export, nothing = open_export(output), pa.array([], pa.string())
+    only_export = export if export and not is_output_folder(output) else None
+    described = only_export.description if only_export else Dataset(output_folder(output)).info
     asked = Takedowns.asked(
         where,
-        nothing if urls is None else read_urls(urls, Dataset(folder).info.columns.url),
+        nothing if urls is None else read_urls(urls, described.columns.url),
         nothing if sha256 is None else read_digests(sha256),
         why and printable(why),
     )
-    removal = take_down(folder, asked, settings)
+    exports = ExportTakedown(asked, settings, lambda *given: take_down(*given)[0].problems)
+    if only_export:
+        exports.start_at(only_export)
+        count = exports.samples.pop(only_export.location)
+        removal = Removal(rows=count, samples=count)
+    else:
+        removal, standing = take_down(output_folder(output), asked, settings)
+        exports.follow(Dataset(output), standing)
+    removal.exports, removal.unreached = exports.samples, exports.unreached
+    removal.notes += exports.notes
+    removal.problems += exports.problems
     # A list of known-bad digests is expected to match nothing.
     is_aimed = where is not None or urls is not None
-    removal.missed = is_aimed and not (removal.rows or removal.already_removed or removal.problems)
+    is_repeated = export and asked.rules[0].origin in export.record.takedowns
+    has_met = removal.rows or removal.already_removed or any(removal.exports.values())
+    removal.missed = is_aimed and not (has_met or is_repeated or removal.problems)
     return removal
 
 
@@ -143,12 +162,15 @@ def lift(
     return removal
 
 
-def take_down(folder: Path, given: Takedowns, settings: Settings) -> Removal:
-    """Add rules to those of the dataset in `folder`. Their rows, if any, are keys of its own."""
+def take_down(folder: Path, given: Takedowns, settings: Settings) -> tuple[Removal, Takedowns]:
+    """Add rules to those of the dataset in `folder`. Their rows, if any, are keys of its own.
+
+    Also returns all that stands afterwards, or would after a dry run.
+    """
     removal = Removal()
     with _changing(folder, settings, removal) as (writer, draft):
+        before = after = writer.takedowns
         if not removal.problems:
-            before = writer.takedowns
             both, numbers = before.adopting(given)
             search = Search(writer, draft, both, numbers, is_asked=given.is_asked)
             vars(removal).update(vars(search.run(search.forms.partitions)))
@@ -157,12 +179,13 @@ def take_down(folder: Path, given: Takedowns, settings: Settings) -> Removal:
             removal.rule = max(numbers, default=None)
             removal.already_removed = int(before.has_rows(met).sum())
             _count_listed(removal, given, before, search)
+            after = search.takedowns
     if removal.rows and (others := _files_of_others(folder)):
         removal.notes.append(
             f"{folder} also holds {some_of(others)}, which FLOW-DC does not keep up to date. "
             "Look there for the removed rows before you publish it."
         )
-    return removal
+    return removal, after
 
 
 def _files_of_others(folder: Path) -> list[str]:

@@ -11,7 +11,7 @@ _CHOICES = ("where", "urls", "sha256", "why")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("output", metavar="OUT", help="the dataset's folder")
+    parser.add_argument("output", metavar="OUT", help="a dataset's folder, or an export")
     chosen = parser.add_argument_group(
         "What to take down and keep out (a row goes if it meets any)"
     )
@@ -54,7 +54,9 @@ def run(args: argparse.Namespace) -> int:
     elif args.dry_run:
         print("Nothing was changed.")
     elif args.lift is None:
-        print("They are gone." if removal.rows else "Nothing was taken down now.", end=" ")
+        gone = "Copies named above may have them." if removal.unreached else "They are gone."
+        has_met = removal.rows or any(removal.exports.values())
+        print(gone if has_met else "Nothing was taken down now.", end=" ")
         if number := removal.rule:
             print(
                 f"Rule {number} keeps such rows out from now on; --lift {number} ends it.", end=""
