@@ -48,6 +48,7 @@ class History:
     declared_size: int | None = None  # the Content-Length of an item that was refused as too large
     content_type: str | None = None  # of a body that was refused as of the wrong kind
     fetched_at: int | None = None  # in ms since 1970, where the outcome is copied from a ledger
+    findings: list[tuple[str, str]] | None = None  # to add to the lists in its host's summary
 
 
 class ShardWriter:
@@ -191,6 +192,7 @@ class ShardWriter:
             "attempts": history.attempts,
             "fetched_at": history.fetched_at or time.time_ns() // 1_000_000,
             "final_url": history.final_url,
+            "findings": history.findings,
         }
 
     def _record(self, entry: dict[str, Any]) -> None:
