@@ -26,6 +26,7 @@ from flowdc.worker.process.runtime import Runtime
 from flowdc.worker.rows import Rows
 from flowdc.worker.shard.items import processed, published_hash
 from flowdc.worker.shard.partition import Partition
+from flowdc.worker.shard.readable import readable
 from flowdc.worker.shard.writer import Item
 from flowdc.worker.single_download import Downloader
 
@@ -66,6 +67,9 @@ class Fetcher:
         self._private_headers = functools.lru_cache(_ORIGINS_KEPT)(runtime.client.private_headers)
         self._limiter, self._client = runtime.limiter, runtime.client
         self._downloader = Downloader(runtime.client, spec.kind)
+        self._readable = functools.partial(
+            readable, kind=spec.kind, options=spec.settings, runtime=runtime, folder=disk.folder
+        )
         self._decodes_images, self._held = spec.settings.decodes_images, spec.held
         # A body on its way takes twice its size, in a spool and in the tar.
         self._max_bytes = min(spec.settings.max_bytes, (spec.disk or sys.maxsize) // 2)
@@ -126,6 +130,7 @@ class Fetcher:
                 transfer.deadline,
                 receiver,
                 is_robots,
+                first_url=job.first_url,
             )
             if answer.content_type and wanted:
                 _check_hash(answer, wanted, receiver.digests[1].hexdigest())
@@ -140,6 +145,8 @@ class Fetcher:
                     self._scheduler.update(session, time.monotonic())
                     boxes = self._partition.boxes[job.position] if self._partition.boxes else None
                     item = await processed(item, self._settings, self._runtime, boxes=boxes)
+                else:
+                    item = await self._readable(item)
                 self._rows.add_success(job, item)
             elif is_robots and not (answer.failure or answer.location):
                 text = receiver.body()[:ROBOTS_SIZE].decode("utf-8-sig", errors="replace")

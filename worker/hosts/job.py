@@ -27,7 +27,6 @@ class Job(History):
     failed_with: frozenset[Reason] = frozenset()  # all its requests so far
     repeated: str | None = None  # the digest of another URL's bytes, if it has got such
     digest: str | None = None  # of its own item
-    findings: list[tuple[str, str]] | None = None
     restarts: int = 0
     route: "Route | None" = None  # None until it is redirected
 

@@ -8,7 +8,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from flowdc.format.outcomes import Reason, Rejected, Status
+from flowdc.format.outcomes import Reason, Rejected
 from flowdc.parc import Request, Signal
 from flowdc.parc.events import DEAD_ENDS
 from flowdc.protocol.messages import Parked
@@ -26,7 +26,7 @@ from flowdc.worker.hosts.transport import Answer, Transport, Trip
 from flowdc.worker.process.network import NetworkMonitor, is_network_failure
 
 _STALE_AFTER = 2.0  # seconds in a queue, after which a signed URL may have expired
-_EXPIRED = (Reason.FORBIDDEN, Reason.CLIENT_ERROR, Reason.NOT_FOUND)
+_EXPIRED = (Reason.EXPIRED, Reason.FORBIDDEN, Reason.CLIENT_ERROR, Reason.NOT_FOUND)
 _PAGES = (Reason.ERROR_PAGE, Reason.CHALLENGE)
 _BLOCK_PAGE = (*_PAGES, Reason.FORBIDDEN, Reason.RATE_LIMITED)
 _LIMITS = (Reason.RATE_LIMITED, Reason.CHALLENGE)
@@ -194,7 +194,8 @@ class Judge:
     def _final(self, job: Job, failure: Rejected) -> Failure:
         self._findings.hand_to(job)
         host = job.url.origin.host
-        if failure.reason.status is Status.DEFERRED and host not in self._parked:
+        is_parked = failure.reason in (Reason.BANNED, Reason.LONG_WAIT)
+        if is_parked and host not in self._parked:
             log.info("%s: %s", host, failure.message)
             self._parked.add(host)
             self._send(Parked(host, failure.reason))
