@@ -47,6 +47,8 @@ def run_download(
     settings: Settings,
     engine: EngineName = "local",
     on_progress: OnProgress | None = None,
+    *,
+    audits: bool = True,
 ) -> DatasetStatus:
     """What has been fetched is kept before KeyboardInterrupt, or the callback's error, goes on."""
     if engine == "local" or settings.local_workers:
@@ -61,7 +63,11 @@ def run_download(
             status = status_of(writer.dataset, writer.shards.summaries(), [])
         else:
             status = run_stages(
-                writer, engine, on_progress=on_progress, kind_is_guess=planned.kind_is_guess
+                writer,
+                engine,
+                audits=audits,
+                on_progress=on_progress,
+                kind_is_guess=planned.kind_is_guess,
             )
     return dataclasses.replace(status, changes=planned.changes)
 
@@ -84,6 +90,7 @@ def run_stages(
     engine: EngineName,
     *,
     downloads: bool = True,
+    audits: bool = True,
     kind_is_guess: bool = False,
     on_progress: OnProgress | None = None,
 ) -> DatasetStatus:
@@ -92,7 +99,7 @@ def run_stages(
         for line in _opening(writer) if downloads else ():
             display.notify(line)
         run = _Run(writer, display, downloads, on_progress)
-        status = run.all_stages(engine, kind_is_guess)
+        status = run.all_stages(engine, audits, kind_is_guess)
     if on_progress:
         on_progress(_final_progress(status))
     bound = display.live.account.explanation()
@@ -108,11 +115,15 @@ class _Run:
         self._steering: Steering | None = None  # the latest, which holds for later stages too
         self._uploads = Uploads(writer.folder, writer.settings, display.notify)
 
-    def all_stages(self, engine: EngineName, kind_is_guess: bool) -> DatasetStatus:
+    def all_stages(self, engine: EngineName, audits: bool, kind_is_guess: bool) -> DatasetStatus:
         writer, uploads, problems = self._writer, self._uploads, []
         try:
             for pending in stages(
-                writer, uploads, downloads=self._downloads, kind_is_guess=kind_is_guess
+                writer,
+                uploads,
+                downloads=self._downloads,
+                audits=audits,
+                kind_is_guess=kind_is_guess,
             ):
                 while writer.notices:
                     self._display.notify(writer.notices.pop(0))

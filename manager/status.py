@@ -5,7 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from flowdc.format.dataset import Dataset, by_partition
+from flowdc.format.audit import Audit, AuditCounts
+from flowdc.format.dataset import Dataset, by_partition, settled_rows
 from flowdc.format.outcomes import Reason
 from flowdc.format.patterns import tar_pattern
 from flowdc.format.summary import RepeatedBody, Summary
@@ -36,6 +37,7 @@ class DatasetStatus:
     problems: list[str] = field(default_factory=list)  # what kept a run from finishing
     warnings: list[str] = field(default_factory=list)
     outdated: int = 0  # of the successes, those that an update could not replace
+    audit: AuditCounts = field(default_factory=AuditCounts)  # what was asked again, and found
     tars: str | None = None  # a brace pattern that names exactly the tars
     bound: str | None = field(default=None, compare=False)  # what bounded the last run, in words
     changes: Changes | None = field(default=None, compare=False)  # those of this run's --update
@@ -55,6 +57,7 @@ class DatasetStatus:
             lines.append(f"  {count:,} {cause}. {reason.advice}")
         if self.pending:
             lines.append(f"  {self.pending:,} without an outcome yet")
+        lines += [f"  {sentence}" for sentence in self.audit.sentences()]
         if self.tars:
             lines.append(f"  Tars: {self.tars}")
         lines += [*self.warnings, *self.problems]
@@ -88,6 +91,9 @@ def status_of(dataset: Dataset, summaries: list[Summary], problems: list[str]) -
     failures: Counter[str] = Counter()
     for name, count in reasons.items():
         failures[Reason.named(name).status.value] += count
+    warnings = _outdated_warnings(dataset, summaries) + _placeholder_warnings(summaries)
+    if dataset.awaits_audit and settled_rows(tally) == rows:
+        warnings.append("The audit has not ended, so these outcomes are provisional.")
     return DatasetStatus(
         location=dataset.store.location,
         rows=rows,
@@ -99,7 +105,8 @@ def status_of(dataset: Dataset, summaries: list[Summary], problems: list[str]) -
         shards=len(summaries),
         finished=dataset.is_finished(summaries) and not problems,
         problems=problems,
-        warnings=_outdated_warnings(dataset, summaries) + _placeholder_warnings(summaries),
+        warnings=warnings,
+        audit=(dataset.info.audit or Audit()).counts,
         outdated=sum(summary.outdated for summary in summaries),
         tars=_tars(dataset, summaries),
     )

@@ -29,7 +29,10 @@ _ERROR_PAGE = b"<!doctype html><html><title>Sign in</title><p>Sign in to see thi
 
 class _File(NamedTuple):
     content_type: str | None
-    make: Callable[[], bytes]
+    make: Callable[[], bytes]  # called on request, so that we start at once
+
+
+_PLACEHOLDER = _File("image/jpeg", draw_placeholder)  # for any path that a host does not know
 
 
 class _TokenBucket:
@@ -55,7 +58,7 @@ class DemoOrigin:
 
     def __init__(self, seed: int = 0) -> None:
         self._seed = seed
-        self._files: dict[str, _File] = {}  # by path; made on request, so that we start at once
+        self._files: dict[str, _File | None] = {"/robots.txt": None}  # by path; None gives 404
         self._bucket = _TokenBucket()
         self.hosts: list[str] = []
 
@@ -98,9 +101,9 @@ class DemoOrigin:
             draw = partial(draw_picture, subject, backdrop, random.getrandbits(32), file_format)
             if row % 150 == 70:
                 self._files[path] = _File("text/html", lambda: _ERROR_PAGE)
-            elif row % 75 == 41:
-                self._files[path] = _File("image/jpeg", draw_placeholder)
-            elif row % 40 != 17:  # those are dead links
+            elif row % 40 == 17:
+                self._files[path] = None
+            elif row % 75 != 41:  # those were removed, and get the placeholder
                 self._files[path] = _File(mimetypes.guess_type(path)[0], draw)
             records.append(
                 {
@@ -134,6 +137,6 @@ class DemoOrigin:
     async def _answer(self, request: web.BaseRequest) -> web.Response:
         if request.host == self.limited_host and not self._bucket.take():
             return web.Response(status=429, text="Too many requests")
-        if not (file := self._files.get(request.path)):
+        if not (file := self._files.get(request.path, _PLACEHOLDER)):
             return web.Response(status=404, text="Not found")
         return web.Response(body=file.make(), content_type=file.content_type)

@@ -44,3 +44,7 @@ class Audit:
     @property
     def is_open(self) -> bool:
         return self.since is not None
+
+    def first_generation(self, partition: int) -> int:
+        """An update may have added the partition since the audit was opened."""
+        return self.since[partition] if self.since and partition < len(self.since) else 0

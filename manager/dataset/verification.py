@@ -91,6 +91,8 @@ def _check(dataset: Dataset, copies: Copies, stems: list[str]) -> _CheckedPartit
             # An outdated item lies beside its replacement until its shard is rewritten.
             is_current = not dataset.awaits_rewrite(summary)
             successes = rows[(statuses == Status.SUCCESS.value) & is_current]
+            if dataset.awaits_audit:  # and so does one that the audit has yet to judge
+                successes = np.setdiff1d(successes, stored)
             if fault := _row_fault(rows, successes, stored, dataset.info.key_count):
                 found = Finding(found.stem, fault=fault, is_lost=True)
             else:

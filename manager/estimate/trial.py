@@ -75,7 +75,7 @@ def _download(rows: pa.Table, output: Path, settings: Settings) -> Duration | No
             raise _TooSlow(Duration(spent + left, f"the rate allowed for {progress.hosts[0].name}"))
 
     try:
-        status = run_download(rows, output, settings, on_progress=give_up_if_slow)
+        status = run_download(rows, output, settings, on_progress=give_up_if_slow, audits=False)
     except _TooSlow as slow:
         return slow.duration
     if status.pending:

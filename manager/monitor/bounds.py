@@ -61,6 +61,7 @@ _OFFLINE = Bound("network", "Bound by an outage: no host answers, so check the n
 _NO_WORKERS = Bound("no_workers", "Waiting for workers: none is connected, so start some.")
 _CPU = Bound("cpu", "Bound by the workers' CPU: add cores or workers.")
 COPYING = Bound("copying", "Copying stored items, as fast as the cores and the storage allow.")
+AUDITING = Bound("audit", "Auditing: rows that failed or repeat are being asked again, calmly.")
 _SMALL_HOSTS = Bound(
     HostBound.SEARCH.value,
     "Bound by the delays of several hosts, none of which has shown a limit yet: "

@@ -93,6 +93,8 @@ class Monitor:
     ) -> bounds.Bound:
         if self._is_paused:
             return bounds.PAUSED
+        if snapshot.tasks and all(task.is_audit for task in snapshot.tasks):
+            return bounds.AUDITING
         long_enough = _DECISIVE_SHARE * (seconds_left or math.inf)
         decisive = next((h for h in hosts if h.bound and time_needed(h) >= long_enough), None)
         delivering = sum(task.is_delivering for task in self._tasks.values())

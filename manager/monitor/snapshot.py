@@ -18,6 +18,7 @@ class TaskState:
     worker: str | None  # None until it has begun
     progress: Progress | None  # the latest
     is_delivering: bool = False  # sealed, and its shard is on its way to the manager or a bucket
+    is_audit: bool = False
 
     @property
     def done(self) -> int:

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowdc.format.logins import without_login
 from flowdc.format.outcomes import Reason
 from flowdc.manager.report.timeline import Timeline
 
@@ -108,6 +107,6 @@ class OutcomeCounts:
             if wanted := _EXAMPLES_OF_A_CAUSE - len(examples):
                 lines = ledger.filter(pc.equal(ledger["reason"], reason))[:wanted]
                 examples += [
-                    Example(without_login(line["url"] or "(no URL)"), line["error_message"] or "")
+                    Example(line["url"] or "(no URL)", line["error_message"] or "")
                     for line in lines.select(["url", "error_message"]).to_pylist()
                 ]

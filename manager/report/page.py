@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from flowdc.errors import InputError
 from flowdc.files import write_atomically
+from flowdc.format.audit import Audit
 from flowdc.format.dataset import Dataset, by_partition, settled_rows
 from flowdc.format.names import REPORT_FILE
 from flowdc.format.summary import Summary, read_summary
@@ -70,6 +71,7 @@ def _render(dataset: Dataset) -> str:
     return _template().render(
         name=PurePosixPath(location).name,
         info=dataset.info,
+        audit=dataset.info.audit or Audit(),
         options=options_of(dataset),
         running=live.progress,
         account=live.account,

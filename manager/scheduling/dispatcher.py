@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
+from collections.abc import Callable
 
 from flowdc.background import spawn, surface_errors
 from flowdc.errors import FlowdcError
@@ -140,9 +141,12 @@ class Dispatcher:
 
     async def _loop(self) -> None:
         running = self._running
-        while self._pending or running.tasks:
+        while self._pending or running.tasks or self._next_review():
             running.changed.clear()
             self._supervise()
+            if review := self._next_review():
+                await asyncio.to_thread(review)
+                running.changed.set()
             if self._stop_at is None:
                 if not (running.is_paused or self._health.are_all_set_aside):
                     await self._launcher.fill()
@@ -159,6 +163,10 @@ class Dispatcher:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(running.changed.wait(), _TICK)
 
+    def _next_review(self) -> Callable[[], None] | None:
+        busy = [task.partition.index for task in self._running.tasks.values()]
+        return None if self._stop_at else self._pending.next_review(busy)
+
     def _supervise(self) -> None:
         running = self._running
         if steering := self._steering:
@@ -171,6 +179,9 @@ class Dispatcher:
                 self._health.on_begun(task.worker)
                 if task.relays_tar:
                     self._relaying.add(task.worker)
+                seconds = time.monotonic() - task.began_at
+                if self._pending.has_waited_enough(task.partition, task.rows_left, seconds):
+                    task.stop()
         max_wait = running.settings.max_wait
         outage = self._connectivity.tick(running.tasks.values(), max_wait, running.is_paused)
         if self._stop_at is None and (problem := outage or self._health.hopeless(max_wait)):
@@ -189,7 +200,8 @@ class Dispatcher:
         """Of all rows with an outcome, in accepted shards or not."""
         reasons = self._pending.reasons.copy()
         for task in self._running.tasks.values():
-            reasons.update(task.progress.reasons if task.progress else {})
+            if task.progress and not task.partition.is_audit:
+                reasons.update(task.progress.reasons)
         return +reasons
 
     def _snapshot(self) -> Snapshot:
@@ -218,4 +230,5 @@ def _state_of(task: RunningTask) -> TaskState:
         worker=task.worker if task.has_begun else None,
         progress=task.progress,
         is_delivering=task.sealed is not None,
+        is_audit=task.partition.is_audit,
     )

@@ -195,7 +195,7 @@ class TaskLauncher:
         worker: str | None,
     ) -> None:
         partition, info, disk = task.partition, self._writer.info, self._engine.task_disk
-        settings = self._running.settings
+        settings, brief = self._running.settings, self._pending.brief(partition)
         # The ledger repeats the partition's columns, so the partition counts twice.
         taken = 2 * path.stat().st_size + (blocklist.stat().st_size if blocklist else 0)
         spec = TaskSpec(
@@ -206,7 +206,11 @@ class TaskLauncher:
             kind=info.kind,
             columns=info.columns,
             settings=_without_secrets(settings) if task.channel.address else settings,
-            known_hosts=self._pending.known_hosts,
+            known_hosts=brief.known_hosts,
+            is_audit=partition.is_audit,
+            repeated=brief.repeated,
+            stand_ins=brief.stand_ins,
+            held=brief.held,
             blocklist=blocklist,
             share=1 / self._engine.slots,
             certificates=self._certificates,

@@ -147,7 +147,7 @@ class RunningTasks:
 
     def _begin(self, task: RunningTask, hello: Hello) -> None:
         task.address, task.progress, task.sealed = hello.address, None, None
-        task.silence, task.is_starting = 0.0, False
+        task.silence, task.is_starting, task.began_at = 0.0, False, time.monotonic()
         task.relays_tar = hello.has_own_disk and not self.settings.upload
         log.info("task %s: running at %s", task.name, hello.address)
 

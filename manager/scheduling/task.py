@@ -19,6 +19,7 @@ class RunningTask:
     channel: TaskChannel
     worker: str | None = None  # where the engine has placed it
     address: str | None = None  # known once it has begun
+    began_at: float = 0.0
     relays_tar: bool = False  # its tar will travel to the manager
     progress: Progress | None = None
     sealed: Sealed | None = None
@@ -35,9 +36,12 @@ class RunningTask:
         return self.address is not None
 
     @property
+    def rows_left(self) -> int:
+        return self.rows - (sum(self.progress.reasons.values()) if self.progress else 0)
+
+    @property
     def is_fetching(self) -> bool:
-        done = sum(self.progress.reasons.values()) if self.progress else 0
-        return not (self.has_ended or self.is_evicted or self.sealed) and done < self.rows
+        return not (self.has_ended or self.is_evicted or self.sealed) and self.rows_left > 0
 
     def stop(self) -> None:
         """It seals what it has. Its other rows go back unspent."""

@@ -37,7 +37,7 @@ def find_known_hosts(writer: Writer) -> dict[str, KnownHost]:
             is_parked = any(reason in report.get("failures", ()) for reason in _PARKED)
             requests[host] += report.get("requests", 0) or report.get("successes", 0)
             requests[host] += MIN_REQUESTS * is_parked
-            if host not in learned and (found := _learned(report)):
+            if host not in learned and (found := learned_in(report)):
                 learned[host] = found
     wanted = {host for host, count in requests.most_common(MAX_HOSTS) if count >= MIN_REQUESTS}
     # A few in any case: without a URL that worked, a task of dead hosts looks like an outage.
@@ -60,7 +60,21 @@ def find_known_hosts(writer: Writer) -> dict[str, KnownHost]:
     }
 
 
-def _learned(report: dict[str, Any]) -> Learned | None:
+def find_stand_ins(writer: Writer) -> list[str]:
+    """The digests that recent tasks found to be no item, the newest last."""
+    shards = sorted(writer.shards.summaries(), key=lambda summary: summary.finished_at)
+    reports = (
+        read_summary(writer.dataset.store, summary.stem, with_hosts=True).hosts
+        for summary in shards[-MAX_SHARDS:]
+    )
+    return list(dict.fromkeys(digest for hosts in reports for digest in stand_ins_of(hosts)))
+
+
+def stand_ins_of(hosts: dict[str, dict[str, Any]]) -> list[str]:
+    return [digest for report in hosts.values() for digest in report.get("stand_ins", ())]
+
+
+def learned_in(report: dict[str, Any]) -> Learned | None:
     try:
         return msgspec.convert(report["learned"], Learned) if "learned" in report else None
     except msgspec.ValidationError:  # written by a later release
@@ -68,8 +82,11 @@ def _learned(report: dict[str, Any]) -> Learned | None:
 
 
 def _canaries(writer: Writer, summary: Summary, hosts: set[str]) -> Iterator[tuple[str, str]]:
-    ledger = writer.dataset.ledger(summary.stem, ["reason", "url", "final_url"])
+    ledger = writer.dataset.ledger(summary.stem, ["reason", "url", "final_url", "sha256"])
     stored = ledger.filter(pc.field("reason") == str(Reason.OK))
+    counts = pc.value_counts(stored["sha256"])  # bytes that repeat may be a stand-in
+    own = counts.field("values").filter(pc.equal(counts.field("counts"), 1))
+    stored = stored.filter(pc.is_in(stored["sha256"], own))
     texts = pc.coalesce(stored["final_url"], stored["url"]).to_pylist()
     one_for_each_origin = {tuple(text.split("/", 3)[:3]): text for text in texts if text}
     for text in one_for_each_origin.values():

@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from flowdc.manager.dataset.change import Change
 from flowdc.manager.dataset.destination.uploads import Uploads
 from flowdc.manager.dataset.writer import Writer
+from flowdc.manager.planning.upholding import uphold_after_fetching
+from flowdc.manager.stages.audit import AuditedPartitions
+from flowdc.manager.stages.audit_record import end_audit, open_audit
 from flowdc.manager.stages.copies import (
     pending_exports,
     pending_takedowns,
@@ -17,12 +20,13 @@ from flowdc.manager.stages.rewrites import PendingReplacements, pending_rewrites
 
 
 def stages(
-    writer: Writer, uploads: Uploads, *, downloads: bool, kind_is_guess: bool
+    writer: Writer, uploads: Uploads, *, downloads: bool, audits: bool, kind_is_guess: bool
 ) -> Iterator[Pending]:
     """A stage may have no work. Ask for the next only if the last one ended without a problem."""
     if writer.awaits_rewrites:
         uploads.drain()  # a tar on its way up would vanish under the task that reads it
         if downloads and (replacements := PendingReplacements(writer)):
+            open_audit(writer, has_rows_to_fetch=True)
             yield pending_reuse(writer, replacements, from_itself=True)
             yield PendingReplacements(writer)
             uploads.drain()
@@ -32,25 +36,45 @@ def stages(
     if downloads:
         if writer.settings.reuse:
             yield pending_reuse(writer, PendingPartitions(writer))
-        yield from _downloads(writer, uploads, kind_is_guess)
-
-
-def _downloads(writer: Writer, uploads: Uploads, kind_is_guess: bool) -> Iterator[Pending]:
-    """Where the kind is a guess and the first answers all say otherwise, they decide."""
-    settings, pending = writer.settings, PendingPartitions(writer)
-    is_open = kind_is_guess and not settings.kind and not settings.decodes_images
-    pending.doubts_kind = is_open and not writer.shards.samples
-    yield pending
-    if not pending.doubts_kind:
-        return
-    for summary in writer.shards.salvage_all():
-        uploads.add(summary.stem)
-    if kind := kind_of_answers(writer):
-        writer.notices.append(
-            f'The first answers are no images, so the kind is now "{kind}". --kind overrides that.'
-        )
+        yield from _downloads(writer, uploads, audits, kind_is_guess)
+    if uphold_after_fetching(writer):
         uploads.drain()
-        writer.commit(Change(info=dataclasses.replace(writer.info, kind=kind), plan=writer.plan))
-        yield pending_takedowns(writer)
-    if kind or pending.was_in_vain:
-        yield PendingPartitions(writer)
+        yield pending_rewrites(writer)
+
+
+def _downloads(
+    writer: Writer, uploads: Uploads, audits: bool, kind_is_guess: bool
+) -> Iterator[Pending]:
+    """Where the kind is a guess and the first answers all say otherwise, they decide."""
+    settings = writer.settings
+    is_open = kind_is_guess and not settings.kind and not settings.decodes_images
+    yield (pending := _rows_to_fetch(writer, audits, is_open and not writer.shards.samples))
+    if pending.is_kind_in_doubt or pending.was_in_vain:
+        for summary in writer.shards.salvage_all():
+            uploads.add(summary.stem)
+        if kind := kind_of_answers(writer):
+            writer.notices.append(
+                f'The first answers are no images, so the kind is now "{kind}". '
+                "--kind overrides that."
+            )
+            uploads.drain()
+            info = dataclasses.replace(writer.info, kind=kind)
+            writer.commit(Change(info=info, plan=writer.plan))
+            yield pending_takedowns(writer)
+        yield (pending := _rows_to_fetch(writer, audits, doubts_kind=False))
+    if isinstance(pending, AuditedPartitions):
+        uploads.drain()
+        end_audit(writer, pending.counts, pending.withdrawn, is_complete=pending.is_complete)
+        yield pending_rewrites(writer)
+
+
+def _rows_to_fetch(writer: Writer, audits: bool, doubts_kind: bool) -> PendingPartitions:
+    pending = PendingPartitions(writer)
+    if audits:
+        open_audit(writer, has_rows_to_fetch=bool(pending))
+    if writer.dataset.awaits_audit:
+        pending = AuditedPartitions(writer)
+    pending.doubts_kind = doubts_kind
+    while not pending and (review := pending.next_review(busy=())):  # it may need no engine
+        review()
+    return pending

@@ -3,8 +3,8 @@
 import functools
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -31,10 +31,21 @@ class PendingPartition:
     first_generation: int  # the generation of the first shard that this run makes for it
     is_suspect: bool = False  # a task of it has crashed since it last advanced
     piece: NDArray[np.int64] | None = None  # its positions, where several tasks share the partition
+    is_audit: bool = False  # its rows have an outcome, and are asked again
 
     @property
     def is_piece(self) -> bool:
         return self.piece is not None
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What a task is told of its hosts and its rows' past. `TaskSpec` explains the fields."""
+
+    known_hosts: dict[str, KnownHost]
+    repeated: dict[str, str | None] = field(default_factory=dict)
+    stand_ins: list[str] = field(default_factory=list)
+    held: dict[int, str] = field(default_factory=dict)
 
 
 class Pending:
@@ -73,6 +84,17 @@ class Pending:
     def is_in_vain(self, reasons: Counter[str]) -> bool:
         """Whether the outcomes so far call for ending this stage early."""
         return False
+
+    def next_review(self, busy: Collection[int]) -> Callable[[], None] | None:
+        """A blocking step that may queue more work. `busy` are the partitions that have a task."""
+        return None
+
+    def has_waited_enough(self, part: PendingPartition, rows_left: int, seconds: float) -> bool:
+        """Whether to stop its task, which has run for `seconds`."""
+        return False
+
+    def brief(self, part: PendingPartition) -> Brief:
+        return Brief(self.known_hosts)
 
     def take(
         self, active: Counter[str | None], admits: Callable[[PendingPartition], bool]
@@ -136,7 +158,7 @@ class PendingFetches(Pending, ABC):
     def split(self, part: PendingPartition, count: int) -> PendingPartition:
         """A host stays in one piece, unless it has more than a piece's share of the rows."""
         positions = self.positions(part)
-        hosts = self._column(part, "host")
+        hosts = self._column(part.index, "host")
         left = np.arange(len(hosts)) if positions is None else np.array(positions, np.int64)
         by_host: dict[str | None, list[int]] = {}
         for position, host in zip(left.tolist(), hosts[left], strict=True):
@@ -162,15 +184,15 @@ class PendingFetches(Pending, ABC):
         )
 
     def hosts(self, part: PendingPartition, positions: list[int] | None) -> set[str | None]:
-        hosts = self._column(part, "host")
+        hosts = self._column(part.index, "host")
         return set(hosts if positions is None else hosts[positions])
 
     @abstractmethod
     def _is_left(self, part: PendingPartition) -> NDArray[np.bool_]:
         """For each row of a partition that has shards, whether it is still to be fetched."""
 
-    def _column(self, part: PendingPartition, name: str) -> np.ndarray:
-        with pq.ParquetFile(self._writer.partition_path(part.index)) as file:
+    def _column(self, partition: int, name: str) -> np.ndarray:
+        with pq.ParquetFile(self._writer.partition_path(partition)) as file:
             return np.asarray(file.read([name], use_threads=False)[name])
 
 
@@ -189,6 +211,11 @@ class PendingPartitions(PendingFetches):
                 generation = writer.shards.next_generation(index)
                 self._add(PendingPartition(index, partition.main_host, rows_left, generation))
 
+    @property
+    def is_kind_in_doubt(self) -> bool:
+        reasons = self.reasons
+        return self.doubts_kind and not reasons[Reason.OK] and reasons[Reason.WRONG_KIND] > 0
+
     def is_in_vain(self, reasons: Counter[str]) -> bool:
         wrong = reasons[Reason.WRONG_KIND]
         self.was_in_vain |= (
@@ -204,4 +231,4 @@ class PendingPartitions(PendingFetches):
             if summary.generation >= part.first_generation
         ]
         done.append(self._refetching.kept_lines(dataset, shards)["row"].to_numpy())
-        return np.isin(self._column(part, "row"), np.concatenate(done), invert=True)
+        return np.isin(self._column(part.index, "row"), np.concatenate(done), invert=True)

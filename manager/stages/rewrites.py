@@ -3,6 +3,8 @@
 A stored item whose row now names another is *outdated*. Its replacement is fetched first, into a
 shard of its own, and the rewrite drops the old item only if that shard has the new one. Otherwise
 the sample stays in its earlier form, with the URL and the values that are true of its item.
+
+An item that the audit has *withdrawn* leaves too: it is a stand-in, or its row has a better one.
 """
 
 import contextlib
@@ -11,20 +13,26 @@ import functools
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from flowdc.errors import DatasetError
 from flowdc.format.dataset import is_stored
 from flowdc.format.info import DatasetInfo
-from flowdc.format.ledger import DUPLICATE_HINT, NO_CLASS, planned_columns, without_hints
-from flowdc.format.logins import without_logins
+from flowdc.format.ledger import (
+    DUPLICATE_HINT,
+    NO_CLASS,
+    VOID_HINT,
+    planned_columns,
+    without_hints,
+)
 from flowdc.format.names import tar_name
 from flowdc.format.outcomes import Reason
 from flowdc.format.summary import Summary
+from flowdc.manager.dataset.change import Draft
 from flowdc.manager.dataset.sameness import Mask, differing_cells, item_columns, names_another_item
 from flowdc.manager.dataset.soundness import Depth, Place, examine
-from flowdc.manager.dataset.takedowns import RemovedRows
 from flowdc.manager.dataset.writer import Writer
-from flowdc.manager.planning.classes import Classes, label_texts
+from flowdc.manager.planning.classes import numbers_in
 from flowdc.manager.planning.rebuilding import ClassHints, with_column
 from flowdc.manager.stages.copies import PendingCopies, with_hints, with_takedowns
 from flowdc.manager.stages.pending import PendingFetches, PendingPartition
@@ -32,6 +40,7 @@ from flowdc.protocol.copies import CopyOrder, copy_hints, with_order
 from flowdc.storage import is_s3
 
 _TASK_DISK_SHARE = 0.7  # of --task-disk, which a tar may take up and still have room to grow
+_WITHDRAWN_FILE = "withdrawn"  # in the plan's folder
 
 
 class PendingReplacements(PendingFetches):
@@ -40,7 +49,6 @@ class PendingReplacements(PendingFetches):
     def __init__(self, writer: Writer) -> None:
         super().__init__(writer)
         stale = {shard.partition for shard in _stale_shards(writer) if shard.successes}
-        self._removed = RemovedRows(writer.folder, writer.info) if stale else None
         for index in sorted(stale):
             host = writer.plan.partitions[index].main_host
             part = PendingPartition(index, host, 0, writer.shards.next_generation(index))
@@ -50,7 +58,6 @@ class PendingReplacements(PendingFetches):
                 self._add(part)
 
     def _is_left(self, part: PendingPartition) -> Mask:
-        assert self._removed is not None
         writer = self._writer
         planned = writer.rows(part.index)
         outdated, answered = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
@@ -67,8 +74,7 @@ class PendingReplacements(PendingFetches):
         is_left = np.isin(
             planned["row"], np.setdiff1d(np.concatenate(outdated), np.concatenate(answered))
         )
-        is_removed = np.asarray(self._removed.whys(planned["row"]).is_valid(), np.bool_)
-        return is_left & ~is_removed
+        return is_left & ~writer.takedowns.has_rows(planned["row"])
 
 
 def pending_rewrites(writer: Writer) -> PendingCopies:
@@ -76,9 +82,8 @@ def pending_rewrites(writer: Writer) -> PendingCopies:
     pending = PendingCopies(writer)
     if not (stale := _stale_shards(writer)):
         return pending
-    removed = RemovedRows(writer.folder, writer.info)
     for shard in stale:
-        make = functools.partial(_rewritten, writer, shard, removed)
+        make = functools.partial(_rewritten, writer, shard)
         pending.add(shard.partition, shard.count, shard.generation, make)
     room = _TASK_DISK_SHARE * writer.settings.task_disk
     pending.suits_cluster = all(
@@ -89,11 +94,29 @@ def pending_rewrites(writer: Writer) -> PendingCopies:
     return pending
 
 
+def withdraw(draft: Draft, items: pa.Table) -> None:
+    """`items` names each by its `partition`, its `row`, and the digest of its shard's `ledger`."""
+    pq.write_table(items, draft.plan_folder / _WITHDRAWN_FILE)
+    draft.rewrites.update(items["partition"].to_pylist())
+
+
+def outdated_rows(writer: Writer, partition: int) -> np.ndarray:
+    judged = _judged_ledgers(writer, partition, writer.rows(partition))
+    return np.concatenate([lines["row"].to_numpy()[is_void] for _, lines, is_void in judged])
+
+
+def _is_withdrawn(writer: Writer, shard: Summary, lines: pa.Table) -> Mask:
+    if not (path := writer.state.plan / _WITHDRAWN_FILE).exists():
+        return np.zeros(len(lines), np.bool_)
+    items = pq.read_table(path, filters=pc.field("ledger") == shard.ledger_sha256)
+    return np.isin(lines["row"], items["row"])
+
+
 def _stale_shards(writer: Writer) -> list[Summary]:
     return list(filter(writer.dataset.awaits_rewrite, writer.shards.summaries()))
 
 
-def _rewritten(writer: Writer, shard: Summary, removed: RemovedRows) -> pa.Table:
+def _rewritten(writer: Writer, shard: Summary) -> pa.Table:
     """The shard's rows as they are planned now, in the order of its tar.
 
     Left out are a row that is gone, a failure of another URL, and an item that has been replaced.
@@ -106,27 +129,35 @@ def _rewritten(writer: Writer, shard: Summary, removed: RemovedRows) -> pa.Table
         )
     planned = writer.rows(shard.partition)
     ledger, rows = _beside(writer.dataset.ledger(shard.stem).sort_by("item_offset"), planned)
-    is_void, has_item = _is_void(ledger, rows, writer.info), is_stored(ledger)
+    is_void, has_item = _is_void(shard, ledger, rows, writer.info), is_stored(ledger)
     is_outranked = has_item & np.isin(ledger["row"], _better_items(writer, shard, planned))
+    is_outranked |= _is_withdrawn(writer, shard, ledger)
     is_outdated = has_item & is_void
     if is_outdated.any():
         rows = _in_earlier_form(rows, ledger, is_outdated, writer.info)
     hints = copy_hints(ledger, writer.dataset.tars([shard]).location, tar_name(shard.stem))
-    whys = removed.whys(rows["row"])
-    stays = ((~is_void | has_item) & ~is_outranked) | np.asarray(whys.is_valid(), np.bool_)
-    rows = with_takedowns(with_hints(rows, hints), whys).filter(stays)
+    is_removed = writer.takedowns.has_rows(rows["row"])
+    stays = ((~is_void | has_item) & ~is_outranked) | is_removed
+    rows = with_takedowns(with_hints(rows, hints), is_removed).filter(stays)
     return with_order(rows, CopyOrder("rewrite", [*shard.replaces, shard.stem]))
 
 
 def _better_items(writer: Writer, shard: Summary, planned: pa.Table) -> np.ndarray:
-    """The rows whose item to keep is another shard's: one that is not outdated, or else newer."""
+    """The rows whose item to keep is another shard's: one that is not outdated, or else newer.
+
+    Of two that are not outdated, the newer is one that an unfinished audit has yet to judge.
+    """
     if sum(bool(other.successes) for other in writer.shards.of(shard.partition)) < 2:
         return np.empty(0, np.int64)
     best: dict[int, tuple[bool, int, bool]] = {}
     for other, lines, is_void in _judged_ledgers(writer, shard.partition, planned):
-        has_item = is_stored(lines)
+        has_item = is_stored(lines) & ~_is_withdrawn(writer, other, lines)
         for row, void in zip(lines["row"].to_numpy()[has_item], is_void[has_item], strict=True):
-            rank = (not void, other.generation, other.stem != shard.stem)
+            rank = (
+                not void,
+                other.generation if void else -other.generation,
+                other.stem != shard.stem,
+            )
             best[row] = max(rank, best.get(row, rank))
     return np.array([row for row, (_, _, is_another) in best.items() if is_another], np.int64)
 
@@ -140,24 +171,28 @@ def _judged_ledgers(
         partition, ["row", "reason", *item_columns(writer.info)]
     ):
         lines, rows = _beside(ledger, planned)
-        judged.append((shard, lines, _is_void(lines, rows, writer.info)))
+        judged.append((shard, lines, _is_void(shard, lines, rows, writer.info)))
     return judged
 
 
 def _beside(ledger: pa.Table, planned: pa.Table) -> tuple[pa.Table, pa.Table]:
     """The lines whose rows are still planned, and those rows."""
     places = pc.index_in(ledger["row"], planned["row"])
-    return without_logins(ledger.filter(places.is_valid())), planned.take(places.drop_null())
+    return ledger.filter(places.is_valid()), planned.take(places.drop_null())
 
 
-def _is_void(lines: pa.Table, rows: pa.Table, info: DatasetInfo) -> Mask:
+def _is_void(shard: Summary, lines: pa.Table, rows: pa.Table, info: DatasetInfo) -> Mask:
     """Where a line's outcome is not one of its row as that is planned now."""
     reasons = np.asarray(lines["reason"])
-    may_differ = differing_cells(lines["url"], rows["url"])  # if only by a new signature
+    may_differ = differing_cells(lines["url"], rows["url"])
     if DUPLICATE_HINT in rows.column_names:
         has_flipped = (reasons == Reason.DUPLICATE.value) != np.asarray(rows[DUPLICATE_HINT])
         may_differ |= has_flipped & (reasons != Reason.INVALID_URL.value)
-    return names_another_item(lines, rows, info) | (may_differ & ~is_stored(lines))
+    is_void = names_another_item(lines, rows, info) | (may_differ & ~is_stored(lines))
+    is_void &= reasons != Reason.TAKEN_DOWN.value  # such a line has no URL to compare
+    if VOID_HINT in rows.column_names:  # as after a new signature, or a lifted takedown
+        is_void |= ~is_stored(lines) & (shard.revision < np.asarray(rows[VOID_HINT]))
+    return is_void
 
 
 def _in_earlier_form(rows: pa.Table, ledger: pa.Table, which: Mask, info: DatasetInfo) -> pa.Table:
@@ -177,8 +212,5 @@ def _in_earlier_form(rows: pa.Table, ledger: pa.Table, which: Mask, info: Datase
         rows = with_column(rows, field.name, both.take(places))
     class_ids = pa.repeat(pa.scalar(NO_CLASS, pa.int32()), len(rows))
     if info.columns.label:  # the list of classes may be another one by now
-        labels = rows[info.columns.label].combine_chunks()
-        own = Classes(label_texts(labels).drop_null().unique().to_pylist())
-        numbers = pc.index_in(pa.array(own.names, pa.string()), pa.array(info.classes, pa.string()))
-        class_ids = numbers.take(own.numbers_of(labels)).fill_null(NO_CLASS)
+        class_ids = numbers_in(info.classes, rows[info.columns.label].combine_chunks())
     return ClassHints(info).added_to(with_column(rows, "class_id", class_ids))

@@ -142,6 +142,8 @@ class FakeEngine:
     def download(self, folder, monkeypatch, *, rows=12, hosts=None, **options):
         """A whole run, with 4 rows a partition. Each row has a host of its own by default."""
         monkeypatch.setattr("flowdc.manager.run.LocalEngine", lambda *arguments: self)
+        # The scripts count their tasks, and an audit of the failures would add some.
+        monkeypatch.setattr("flowdc.manager.stages.order.open_audit", lambda *_, **__: None)
         names = hosts or [f"{row}.{HOST}" for row in range(rows)]
         urls = [f"http://{names[row * len(names) // rows]}/{row}.jpg" for row in range(rows)]
         options = {"chunk_size": 4, "grouping": "host", "quiet": True} | options

@@ -1,0 +1,212 @@
+"""The stage of a run's downloads, with their audit beside them.
+
+Partitions are audited in batches. When no task has work in a batch, `suspects.review` reads its
+answers, and the rows to ask again go to the front of the queue. That repeats until there are none.
+"""
+
+import functools
+import time
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flowdc.format.audit import AuditCounts
+from flowdc.format.summary import Summary
+from flowdc.manager.dataset.writer import Writer
+from flowdc.manager.sharing.known_hosts import find_stand_ins, learned_in, stand_ins_of
+from flowdc.manager.stages.answers import Answers, as_answers
+from flowdc.manager.stages.crosscheck import Crosscheck
+from flowdc.manager.stages.pending import Brief, PendingPartition, PendingPartitions
+from flowdc.manager.stages.suspects import Answer, Evidence, Review, review
+from flowdc.protocol.leases import KnownHost
+
+BATCH_ROWS = 50_000  # a batch is held in memory, and the last one is waited for
+_STAND_INS_TOLD = 256  # to every task
+# A sample waits for silent hosts this many seconds, or this share of the run so far.
+_LEAST_PATIENCE, _PATIENCE_SHARE = 2.0, 0.02
+
+
+@dataclass(eq=False)
+class _Batch:
+    number: int
+    partitions: list[int] = field(default_factory=list)
+    parts: list["_AuditPart"] = field(default_factory=list)  # those of its last review
+    silent: Counter[int] = field(default_factory=Counter)  # by row, how often it did not answer
+    held_back: set[int] = field(default_factory=set)  # rows that this run cannot ask
+    counts: AuditCounts = field(default_factory=AuditCounts)
+    withdrawn: pa.Table | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class _AuditPart(PendingPartition):
+    brief: Brief
+    left: dict[int, int]  # by row, its position
+    silent: set[int]  # rows
+    is_impatient: bool = False  # its task was stopped, as only silent rows seemed to be left
+
+
+class AuditedPartitions(PendingPartitions):
+    def __init__(self, writer: Writer) -> None:
+        super().__init__(writer)
+        self._began, self._evidence = time.monotonic(), Evidence()
+        self._crosscheck = Crosscheck(writer.state.scratch, self._evidence)
+        self._batch_of: list[_Batch] = []  # by partition
+        self._batches, rows = [_Batch(0)], 0
+        for index, count in enumerate(writer.info.partition_rows):
+            if rows >= BATCH_ROWS:
+                self._batches.append(_Batch(len(self._batches)))
+                rows = 0
+            self._batches[-1].partitions.append(index)
+            self._batch_of.append(self._batches[-1])
+            rows += count
+        self._due = set(self._batches)  # those that have changed since their last review
+        self._has_news, self._is_crosschecked = True, False
+        self._stand_ins = find_stand_ins(writer)[-_STAND_INS_TOLD:]
+        self._standing: dict[int, dict[str, int]] = {}  # what `reasons` has of audited partitions
+
+    @property
+    def counts(self) -> AuditCounts:
+        return sum((batch.counts for batch in self._batches), AuditCounts())
+
+    @property
+    def withdrawn(self) -> list[pa.Table]:
+        return [batch.withdrawn for batch in self._batches if batch.withdrawn]
+
+    @property
+    def is_complete(self) -> bool:
+        return not (self._due or any(batch.held_back for batch in self._batches))
+
+    def brief(self, part: PendingPartition) -> Brief:
+        """A task that knows a stand-in does not store a first copy, which would take a rewrite."""
+        known = dict.fromkeys(self._stand_ins)
+        if not isinstance(part, _AuditPart):
+            return Brief(self.known_hosts, repeated=known)
+        stand_ins = [*known, *part.brief.stand_ins]
+        return replace(part.brief, repeated=known | part.brief.repeated, stand_ins=stand_ins)
+
+    def positions(self, part: PendingPartition) -> list[int] | None:
+        if not isinstance(part, _AuditPart):
+            return super().positions(part)
+        return sorted(part.left.values())
+
+    def count(self, part: PendingPartition, summary: Summary) -> None:
+        known = dict.fromkeys([*self._stand_ins, *stand_ins_of(summary.hosts)])
+        self._stand_ins = list(known)[-_STAND_INS_TOLD:]
+        if isinstance(part, _AuditPart):
+            self._count_answers(part, summary)
+        else:
+            super().count(part, summary)
+
+    def _count_answers(self, part: _AuditPart, summary: Summary) -> None:
+        for row in self._writer.dataset.ledger(summary.stem, ["row"])["row"].to_pylist():
+            del part.left[row]
+        assert summary.standing
+        self.reasons.subtract(self._standing[part.index])
+        self.reasons.update(summary.standing.reasons)
+        self._standing[part.index] = summary.standing.reasons
+        self.item_bytes += summary.bytes
+        part.rows_left = len(part.left)
+
+    def put_back(self, part: PendingPartition) -> None:
+        self._has_news = True
+        if isinstance(part, _AuditPart) and part.is_impatient:
+            self._batch_of[part.index].silent.update(part.silent & part.left.keys())
+            part.left = {row: place for row, place in part.left.items() if row not in part.silent}
+            part.rows_left, part.silent, part.is_impatient = len(part.left), set(), False
+        super().put_back(part)
+
+    def has_waited_enough(self, part: PendingPartition, rows_left: int, seconds: float) -> bool:
+        if not isinstance(part, _AuditPart) or not 0 < rows_left <= len(part.silent):
+            return False
+        if part.is_impatient:  # it has been stopped already
+            return False
+        patience = max(_LEAST_PATIENCE, _PATIENCE_SHARE * (time.monotonic() - self._began))
+        part.is_impatient = seconds > patience
+        return part.is_impatient
+
+    def next_review(self, busy: Collection[int]) -> Callable[[], None] | None:
+        is_idle = not (busy or self)
+        if self.is_kind_in_doubt or not (self._has_news or is_idle):
+            return None
+        at_work = {self._batch_of[index] for index in [*busy, *(part.index for part in self)]}
+        if batch := min(self._due - at_work, key=lambda batch: batch.number, default=None):
+            return functools.partial(self._review, batch)
+        self._has_news = False
+        return self._review_across_batches if is_idle and not self._is_crosschecked else None
+
+    def _review_across_batches(self) -> None:
+        self._due.update(self._batches[number] for number in self._crosscheck.outdated_batches())
+        self._is_crosschecked = True
+
+    def _review(self, batch: _Batch) -> None:
+        writer, self._is_crosschecked = self._writer, False
+        self._due.remove(batch)
+        for part in batch.parts:  # their hosts are parked, or their tasks keep crashing
+            batch.held_back.update(part.left)
+        batch.parts = []
+        if not (partitions := list(filter(writer.shards.of, batch.partitions))):
+            return
+        source = Answers(writer, partitions, self._evidence)
+        lines = source.to_review()
+        answers = as_answers(lines)
+        latest = {answer.row: answer for answer in answers}
+        # A host that stays silent has given the same answer again.
+        echoes = [latest[row] for row in batch.silent.elements() if row in latest]
+        found = review(answers + echoes, self._evidence, len(source.lines))
+        if len(self._batches) > 1:
+            self._crosscheck.add(batch.number, source.lines)
+        batch.counts = found.counts
+        gone = lines.take(pa.array(found.withdrawn, pa.int64()))
+        batch.withdrawn = gone.select(["partition", "ledger", "row"])
+        to_ask = set(found.to_ask) - batch.held_back
+        if not writer.dataset.tars([]).is_readable:  # such tars cannot be rewritten
+            to_ask -= found.held.keys()
+        if to_ask:
+            self._due.add(batch)
+            canaries = source.canaries({latest[row].host for row in to_ask})
+            asked = lines.filter(pc.is_in(lines["row"], pa.array(to_ask, pa.int64())))
+            for index in pc.unique(asked["partition"]).to_pylist():
+                rows = asked.filter(pc.field("partition") == index)["row"].to_pylist()
+                part = self._part(index, [latest[row] for row in rows], found, source, canaries)
+                batch.parts.append(part)
+                self.put_back(part)
+
+    def _part(
+        self,
+        index: int,
+        asked: list[Answer],
+        found: Review,
+        source: Answers,
+        canaries: dict[str, str],
+    ) -> _AuditPart:
+        writer, host_of = self._writer, {answer.row: answer.host for answer in asked}
+        planned = self._column(index, "row")
+        positions = np.flatnonzero(np.isin(planned, list(host_of)))
+        left = dict(zip(planned[positions].tolist(), positions.tolist(), strict=True))
+        held = {row: found.held[row] for row in left if row in found.held}
+        hosts = {
+            host: KnownHost(canaries.get(host), learned=learned_in(source.reports.get(host, {})))
+            for host in set(host_of.values())
+        }
+        brief = Brief(
+            known_hosts=self.known_hosts | hosts,
+            repeated={digest: canaries.get(host_of[row]) for row, digest in held.items()},
+            stand_ins=sorted(self._evidence.stand_ins.intersection(held.values())),
+            held={left[row]: digest for row, digest in held.items()},
+        )
+        self._standing[index] = writer.dataset.standing(writer.shards.of(index)).reasons
+        return _AuditPart(
+            index,
+            writer.plan.partitions[index].main_host,
+            len(left),
+            writer.shards.next_generation(index),
+            piece=positions,
+            is_audit=True,
+            brief=brief,
+            left=left,
+            silent=found.silent & left.keys(),
+        )
