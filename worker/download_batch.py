@@ -103,7 +103,7 @@ class Batch:
 
     def report(self) -> TaskReport:
         hosts = self._dispatcher.progress.report(time.monotonic())
-        return TaskReport(hosts, self._runtime.disk_wait())
+        return TaskReport(hosts, self._runtime.disk_wait(), self._runtime.limiter.link.is_full)
 
     def network_report(self) -> NetworkReport:
         return self._runtime.network.report(self._runtime.client.resolver_is_down)

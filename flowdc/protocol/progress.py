@@ -38,3 +38,4 @@ class TaskReport:
     # Those with the most rows left. A host whose redirects wait elsewhere has that host's bound.
     hosts: dict[str, HostProgress]
     disk_wait: float = 0.0  # the share of the period that the process spent blocked on writes
+    is_link_full: bool = False  # the machine's link, or its router, holds requests back

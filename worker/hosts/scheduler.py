@@ -27,6 +27,8 @@ _OPENINGS_PER_REQUEST = 3
 # another only for this many waiting rows.
 _ROWS_PER_CONNECTION = 16
 
+_Start = Callable[[HostSession, Request[Job]], None]
+
 
 class Scheduler:
     """Decides what is sent when. Call `send_next` at `next_due`, and whenever `wake` is called."""
@@ -49,37 +51,41 @@ class Scheduler:
         self._sequence = itertools.count()
         self._idle: dict[HostSession, None] = {}
         self._blocked: dict[HostSession, None] = {}  # to look at again at each tick
-        self._short_of_sockets: list[HostSession] = []  # out of the heap until this round ends
+        self._short_of_sockets: dict[HostSession, None] = {}  # due, and in line for one
         self._next_trial = 0.0
         self._openings_due = 0
         self._stopped = self._is_busy = False
 
-    def send_next(self, start: Callable[[HostSession, Request[Job]], None], now: float) -> bool:
+    def send_next(self, start: _Start, now: float) -> bool:
         """Starts at most one request. Returns False once there is nothing more to do for now.
 
         Each step takes a moment, so the caller reads its clock again before the next.
         """
         heap, table, transport = self._heap, self._table, self._transport
+        line = self._short_of_sockets
         if not self._may_send(now):
             return self._end_round(math.inf, now)
         is_due = heap and heap[0][0] <= now
-        if (self._openings_due or not is_due) and table.may_open and transport.can_connect():
+        if table.may_open and self._is_time_to_open(bool(is_due)):
             self._openings_due = max(0, self._openings_due - 1)
             if opened := table.open_next(now):
                 self.update(opened, now)
-            return True
-        if not is_due:
+        elif is_due:
+            due, _, session = heapq.heappop(heap)
+            if due != session.scheduled_at:
+                return True
+            session.scheduled_at = None
+            # A new socket may cost another host its idle one, so those that have one go first.
+            if transport.has_spare_connection(session.host) or (
+                not line and transport.can_connect()
+            ):
+                self._send(session, start, now)
+            else:
+                line[session] = None
+        elif line and transport.can_connect():
+            self._send(next(iter(line)), start, now)
+        else:
             return self._end_round(heap[0][0] if heap else math.inf, now)
-        due, _, session = heapq.heappop(heap)
-        if due != session.scheduled_at:
-            return True
-        session.scheduled_at = None
-        if not (transport.can_connect() or transport.has_spare_connection(session.host)):
-            self._short_of_sockets.append(session)
-        elif request := self._next_request(session, now):
-            self._next_trial = now + PROBE_INTERVAL
-            start(session, request)
-            self._reschedule(session, now, now)
         return True
 
     def stop(self, now: float) -> None:
@@ -155,13 +161,23 @@ class Scheduler:
         if self._table.failures:
             self._wake()
 
+    def _is_time_to_open(self, is_any_due: bool) -> bool:
+        if self._short_of_sockets:
+            return self._openings_due > 0
+        return (self._openings_due > 0 or not is_any_due) and self._transport.can_connect()
+
+    def _send(self, session: HostSession, start: _Start, now: float) -> None:
+        self._short_of_sockets.pop(session, None)
+        session.scheduled_at = None
+        if request := self._next_request(session, now):
+            self._next_trial = now + PROBE_INTERVAL
+            start(session, request)
+            self._reschedule(session, now, now)
+
     def _end_round(self, next_due: float, now: float) -> bool:
         self.next_due = next_due
         if self._short_of_sockets or self._table.may_open or not self._transport.can_send():
             self._transport.when_room(self._wake)
-        for session in self._short_of_sockets:
-            self._schedule(session, now)
-        self._short_of_sockets.clear()
         return False
 
     def _consult_robots(self, session: HostSession, now: float) -> None:
@@ -195,7 +211,7 @@ class Scheduler:
             return None
         may_open = self._table.may_open
         is_worth_connecting = queue.waiting >= _ROWS_PER_CONNECTION * queue.in_flight
-        if (may_open or self._is_busy) and not (
+        if (may_open or self._is_busy or self._short_of_sockets) and not (
             is_worth_connecting or self._transport.has_spare_connection(session.host)
         ):
             self._blocked[session] = None

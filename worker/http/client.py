@@ -15,9 +15,10 @@ from flowdc.urls import Origin
 from flowdc.version import VERSION
 from flowdc.worker.http.connection import Connection, Response
 from flowdc.worker.http.deadlines import Deadline
-from flowdc.worker.http.dialing import Dialer, Route, basic_authorization
+from flowdc.worker.http.dialing import Dialer, OutOfDescriptors, Route, basic_authorization
 from flowdc.worker.http.dns import Resolver
-from flowdc.worker.http.robots import AGENT, RobotsCache
+from flowdc.worker.http.robots import AGENT, ROBOTS_TARGET, RobotsCache
+from flowdc.worker.link.watch import LinkWatch
 
 SOURCE_ADDRESS_VARIABLE = "FLOWDC_SOURCE_ADDRESS"
 
@@ -62,13 +63,16 @@ class Pool:
 
 
 class Client:
-    def __init__(self, options: HttpOptions, certificates: str | None) -> None:
+    def __init__(
+        self, options: HttpOptions, certificates: str | None, link: LinkWatch | None = None
+    ) -> None:
+        self._link = link or LinkWatch()
         self.robots = RobotsCache()
         self.on_room: Callable[[], None] = lambda: None
         self._options = options
         self._resolver = Resolver(options.max_wait)
         source = os.environ.get(SOURCE_ADDRESS_VARIABLE)
-        self._dialer = Dialer(options, certificates, self._resolver, source)
+        self._dialer = Dialer(options, certificates, self._resolver, source, self._link)
         self._proxies = Proxies.from_environment()
         self._custom_headers = [parse_header(text) for text in options.header]
         contact = f" (+{options.contact})" if options.contact else ""
@@ -78,7 +82,6 @@ class Client:
             "Accept-Encoding": "gzip",
         }
         self._budget = _socket_budget()
-        self._sockets = 0
         self._idle: dict[Pool, None] = {}  # the longest idle first
 
     def look_ahead(self, origin: Origin) -> None:
@@ -119,38 +122,46 @@ class Client:
         request = b"GET %s HTTP/1.1\r\n%s" % (target.encode(), lines)
         connection = pool.take()
         while True:
-            connection = connection or await self._dialer.connect(route, deadline)
+            connection = connection or await self._connect(route, deadline)
             deadline.sending()  # a handshake is not the host's latency
             try:
-                return connection, await connection.send(request)
+                response = await connection.send(request)
             except BaseException as error:
                 connection.close()
                 if not (isinstance(error, Rejected) and _was_stale(connection, error, deadline)):
                     raise
-            connection = None
+                connection = None
+            else:
+                host, transport = route.origin.hostname, connection.transport
+                is_item = response.status == 200 and not target.endswith(ROBOTS_TARGET)
+                self._link.on_answer(deadline, host, transport, response.length, is_item)
+                return connection, response
 
     def open_pool(self, origin: Origin) -> Pool:
         return Pool(origin)
 
     def has_room(self) -> bool:
         """Whether one more socket may open. Idle ones are closed to make room."""
-        while self._sockets >= self._budget and self._idle:
+        link = self._link
+        # Asked first: a limit that only makes us close idle connections should still grow.
+        may_dial = link.may_dial()
+        while link.sockets >= min(self._budget, link.sockets_allowed) and self._idle:
             self.close_pool(next(iter(self._idle)))
-        return self._sockets < self._budget
-
-    def shrink_budget(self) -> None:
-        """The system ran out of descriptors after all."""
-        self._budget = max(1, min(self._budget, self._sockets - 1))
+        return link.sockets < self._budget and (may_dial or link.may_dial())
 
     def acquire(self, pool: Pool) -> None:
         self._idle.pop(pool, None)
         pool.active += 1
         if pool.active > pool.sockets:
             pool.sockets += 1
-            self._sockets += 1
+            self._link.sockets += 1
 
     def release(self, pool: Pool) -> None:
         pool.active -= 1
+        # A pool keeps the place of a connection that has ended, unless a router counts them.
+        if self._link.has_flow_limit and not pool.closed:
+            self._link.sockets -= pool.sockets - (kept := pool.active + len(pool.idle))
+            pool.sockets = kept
         if not (pool.active or pool.closed):
             self._idle[pool] = None
 
@@ -160,13 +171,20 @@ class Client:
             self._idle.pop(pool, None)
             while pool.idle:
                 pool.idle.pop().close()
-            self._sockets -= pool.sockets
+            self._link.sockets -= pool.sockets
             self.on_room()
 
     async def close(self) -> None:
         while self._idle:
             self.close_pool(next(iter(self._idle)))
         await self._resolver.close()
+
+    async def _connect(self, route: Route, deadline: Deadline) -> Connection:
+        try:
+            return await self._dialer.connect(route, deadline)
+        except OutOfDescriptors:
+            self._budget = max(1, min(self._budget, self._link.sockets - 1))
+            raise
 
     def _set_up(self, pool: Pool) -> Route:
         origin = pool.origin

@@ -21,6 +21,7 @@ from flowdc.worker.http.deadlines import Deadline, NoConnection
 from flowdc.worker.http.dns import Resolver
 from flowdc.worker.http.tls import make_context
 from flowdc.worker.http.tls_layer import TlsLayer
+from flowdc.worker.link.watch import LinkWatch
 
 _NEXT_ADDRESS_AFTER = 0.25  # seconds; RFC 8305's delay before a host's next address is tried too
 _NO_ROUTE = (errno.ENETUNREACH, errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
@@ -45,15 +46,21 @@ class Route:
 
 class Dialer:
     def __init__(
-        self, options: HttpOptions, certificates: str | None, resolver: Resolver, source: str | None
+        self,
+        options: HttpOptions,
+        certificates: str | None,
+        resolver: Resolver,
+        source: str | None,
+        link: LinkWatch,
     ) -> None:
+        self._link = link
         self._allow_private, self._resolver = options.allow_private, resolver
         self._tls = functools.cache(functools.partial(make_context, certificates=certificates))
         self._source = (source, 0) if source else None
         self._loop = asyncio.get_running_loop()
 
     async def connect(self, route: Route, deadline: Deadline) -> Connection:
-        """Raises Rejected, or OutOfDescriptors."""
+        """Raises Rejected, or NoConnection."""
         if route.proxy and not route.is_checked:
             # The proxy connects, so all we can check is what the name means to this machine.
             if addresses := await self._resolver.resolve_if_possible(route.origin.hostname):
@@ -79,18 +86,26 @@ class Dialer:
         addresses = permitted(await self._resolver.resolve(origin.hostname), allow_private)
         deadline.connecting()
         try:
-            return await self._open(origin, route, addresses)
+            return await self._open(origin, route, addresses, deadline)
         except OSError as error:
             is_local = origin.hostname == "localhost" and isinstance(error, ConnectionRefusedError)
             if ":" in addresses[0] or not (error.errno in _NO_ROUTE or is_local):
                 raise
             try:
                 found = await self._resolver.resolve_ipv6(origin.hostname)
-                return await self._open(origin, route, permitted(found, allow_private))
+                return await self._open(origin, route, permitted(found, allow_private), deadline)
             except (Rejected, OSError) as second:
                 raise (second if isinstance(second, ssl.SSLError) else error) from None
 
-    async def _open(self, origin: Origin, route: Route, addresses: list[str]) -> Connection:
+    async def _open(
+        self, origin: Origin, route: Route, addresses: list[str], deadline: Deadline
+    ) -> Connection:
+        with self._link.dialing(deadline, origin.hostname, addresses[0]):
+            connection = await self._dial(origin, addresses)
+            self._link.on_connected(deadline, origin.hostname, connection.transport)
+        return await self._secured(connection, route) if origin.scheme == "https" else connection
+
+    async def _dial(self, origin: Origin, addresses: list[str]) -> Connection:
         factory = functools.partial(Connection, self._loop)
         if len(addresses) == 1:
             _, connection = await self._loop.create_connection(
@@ -103,7 +118,7 @@ class Dialer:
                 happy_eyeballs_delay=_NEXT_ADDRESS_AFTER,
             )
             _, connection = await self._loop.create_connection(factory, sock=winner)
-        return await self._secured(connection, route) if origin.scheme == "https" else connection
+        return connection
 
     async def _secured(self, plain: Connection, route: Route) -> Connection:
         """A connection that takes over the transport of `plain`, and speaks TLS on it."""

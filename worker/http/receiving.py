@@ -54,12 +54,14 @@ class Receiver:
         "_max_bytes",
         "_spool",
         "digests",
+        "link",
         "meter",
         "size",
     )
 
     def __init__(self, limiter: LoadLimiter, disk: DiskAllowance, max_bytes: int) -> None:
         self.size = 0
+        self.link = limiter.link
         self.meter: Meter | None = None
         self.digests: list[Any] = [hashlib.sha256()]
         self._limiter, self._disk, self._max_bytes = limiter, disk, max_bytes

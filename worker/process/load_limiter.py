@@ -1,13 +1,15 @@
-"""How much this process can take on, whatever the hosts would allow."""
+"""How much this process and its link can take on, whatever the hosts would allow."""
 
 import asyncio
 import time
 from collections.abc import Callable
 
 from flowdc.worker.http.deadlines import Deadline
+from flowdc.worker.link.controller import ROUND
+from flowdc.worker.link.watch import LinkWatch
 
 _BEAT = 0.02  # seconds between measurements of the lag
-_SWEEP = 0.2  # seconds between checks of the deadlines
+_SWEEP = ROUND  # seconds between checks of the deadlines
 _TIMER_SLACK = 0.002  # even an idle loop runs a timer this late
 _TOLERABLE_LAG = 0.025
 _DORMANT_AFTER = 1.0  # a request this old costs the loop nothing, so it leaves the limit
@@ -20,6 +22,7 @@ class LoadLimiter:
     """Measures the event loop's lag, limits requests while it lags, and enforces deadlines."""
 
     def __init__(self) -> None:
+        self.link = LinkWatch()
         self.lag = 0.0
         self.buffered = 0  # bytes of unfinished bodies in memory
         self.decoding = 0
@@ -33,17 +36,20 @@ class LoadLimiter:
         self._timer: asyncio.Handle = asyncio.get_running_loop().call_soon(self._beat)
 
     def has_room(self) -> bool:
-        return len(self._young) < self._limit and self.decoding < _MAX_DECODING
+        has_time = len(self._young) < self._limit and self.decoding < _MAX_DECODING
+        return has_time and self.link.has_room()
 
     def may_buffer(self) -> bool:
         return self.buffered < _MAX_BUFFERED
 
     def enter(self, deadline: Deadline) -> None:
         self._young.add(deadline)
+        self.link.enter(deadline)
 
     def leave(self, deadline: Deadline) -> None:
         self._young.discard(deadline)
         self._dormant.discard(deadline)
+        self.link.leave(deadline)
         self.wake()
 
     def when_room(self, callback: Callable[[], None]) -> None:
@@ -56,7 +62,9 @@ class LoadLimiter:
                 callback()
 
     def distorted(self, sent_at: float, latency: float) -> bool:
-        """Whether our own lag may be a good part of this latency."""
+        """Whether our own lag, or a queue on our link, may be a good part of this latency."""
+        if self.link.queued_at > sent_at - _SWEEP:
+            return True
         overdue = time.monotonic() - self._due - _TIMER_SLACK
         return max(self.lag, overdue, self._stall * (self._stalled_at > sent_at)) > latency / 4
 
@@ -85,9 +93,12 @@ class LoadLimiter:
         self._timer = asyncio.get_running_loop().call_later(_BEAT, self._beat)
 
     def _sweep(self, now: float) -> None:
+        self.link.report(now)
         for deadline in (*self._young, *self._dormant):
             deadline.check(now, self._unswept_delay)
         old = {deadline for deadline in self._young if now - deadline.sent_at > _DORMANT_AFTER}
+        for deadline in old:
+            self.link.on_dormant(deadline)
         self._young -= old
         self._dormant |= old
         self._swept_at, self._unswept_delay = now, 0.0

@@ -18,7 +18,7 @@ class Runtime:
     def __init__(self, spec: TaskSpec) -> None:
         self.limiter = LoadLimiter()
         self.network = NetworkMonitor()
-        self.client = Client(spec.settings, spec.certificates)
+        self.client = Client(spec.settings, spec.certificates, self.limiter.link)
         self.client.on_room = self.limiter.wake
         self.decoder = ThreadPoolExecutor(spec.settings.task_cores, "decode")
         self.tasks = 0

@@ -1,10 +1,13 @@
 """The monitor in virtual time: a list of hosts that answer stands in for the network."""
 
+import errno
+
 import pytest
 
 from flowdc.format.outcomes import Reason, Rejected
 from flowdc.protocol.network import Check, KnownGood, Reach
 from flowdc.urls import parse_url
+from flowdc.worker.http.failures import connect_failure
 from flowdc.worker.process.network import UNLIKELY_DEAD, NetworkMonitor
 
 REFUSED = Rejected(Reason.CONNECT_FAILED, "cannot connect")
@@ -151,3 +154,25 @@ def test_a_second_opinion_comes_first_and_logins_are_never_reported():
     world.monitor.on_check(Check(["http://c/robots.txt"]))
     world.wait(0.1)
     assert world.monitor.report().known_good == [f"http://{name}/robots.txt" for name in "cba"]
+
+
+NO_ROUTE = connect_failure(OSError(errno.ENETUNREACH, ""), to_proxy=False)
+
+
+@pytest.mark.parametrize("answered", [(), ("a",)])
+def test_without_a_route_out_no_failure_stands(answered):
+    world = World(*answered)
+    world.monitor.on_known_good(KnownGood([]), world.now)
+    world.alive = set()
+    world.ask("a", NO_ROUTE)
+    world.wait(5)
+    assert world.reach is Reach.DOWN and world.monitor.is_in_doubt
+    assert "unreachable" in world.monitor.report().cause
+
+
+@pytest.mark.parametrize("answered", [("a",), ("a", "b")])
+def test_one_host_without_a_route_fails_while_another_answers(answered):
+    world = World(*answered)
+    world.ask("ipv6-only", NO_ROUTE)
+    world.wait(5)
+    assert world.reach is Reach.UP and not world.monitor.is_in_doubt
