@@ -5,17 +5,20 @@ import os
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from flowdc.errors import DatasetError, InputError
 from flowdc.files import write_atomically
 from flowdc.format.names import INFO_FILE, REPORT_FILE
 from flowdc.manager.dataset.verification import Verification
-from flowdc.manager.export.stored import StoredExport, open_export
 from flowdc.manager.status import DatasetStatus, read_status
 from flowdc.manager.verify import verify_dataset
 from flowdc.storage import is_s3, open_store
 from flowdc.text import format_bytes, printable, some_of
+
+if TYPE_CHECKING:
+    from flowdc.manager.export.stored import StoredExport
 
 Location = str | os.PathLike[str]
 
@@ -84,6 +87,8 @@ def verify(location: Location, *, repair: bool = False) -> Verification:
 
 def remedy_for_export(location: Location) -> str | None:
     """What to do about an export that fails `verify`: no download can mend it."""
+    from flowdc.manager.export.stored import open_export
+
     if not (export := open_export(location)):
         return None
     if export.format == "webdataset" and not is_s3(location):
@@ -117,11 +122,15 @@ def report(location: Location, file: Location | None = None) -> Path:
     return index
 
 
-def _export_at(location: Location) -> StoredExport | None:
-    return None if open_store(location).sizes(INFO_FILE) else open_export(location)
+def _export_at(location: Location) -> "StoredExport | None":
+    if open_store(location).sizes(INFO_FILE):
+        return None
+    from flowdc.manager.export.stored import open_export  # it would slow every `status` down
+
+    return open_export(location)
 
 
-def _status_of(export: StoredExport, split: str) -> DatasetStatus:
+def _status_of(export: "StoredExport", split: str) -> DatasetStatus:
     if dataset := export.dataset_of(split):
         return read_status(dataset.store.location)
     samples, size, files = 0, 0, set()
@@ -142,7 +151,7 @@ def _status_of(export: StoredExport, split: str) -> DatasetStatus:
     )
 
 
-def _verified_files(export: StoredExport, split: str) -> Verification:
+def _verified_files(export: "StoredExport", split: str) -> Verification:
     """Reads every item, and compares it with its digest where the format records one."""
     found, files = Verification(shards=0, rows=export.record.samples[split]), set()
     is_recoded = (export.format, export.description.kind) == ("parquet", "text")

@@ -29,9 +29,6 @@ class ExportOptions(DisplayOptions):
     group_by: str | None = option(
         None, "keep samples with one value of this column in one split", "COLUMN", fixed=True
     )
-    allow_empty_classes: bool = option(
-        False, "in folders, give a split an empty folder for each class that it lacks"
-    )
     engine: Literal["local", "taskvine"] = option("local", "where the tasks run")
 
 

@@ -156,6 +156,10 @@ class Card:
     def _example(self) -> Iterator[str]:
         folder = f"./{self._name}"
         yield f"import datasets\n\ndataset = datasets.load_dataset({folder!r})  # this folder"
+        if self._format == "folders" and self._info.kind == "image":
+            within = "/".join(filter(None, [folder, next(iter(self._sizes), None)]))
+            yield "\nimport torchvision\n\n# An empty folder holds its class's number."
+            yield f"dataset = torchvision.datasets.ImageFolder({within!r}, allow_empty=True)"
         if self._format not in _DATA_FILES and self._sizes:
             split, sizes = next(iter(self._sizes.items()))
             pattern = tar_pattern(f"{self._name}/{split}" if split else self._name, sizes)

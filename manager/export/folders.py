@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from flowdc.errors import InputError
 from flowdc.format.info import DatasetInfo
 from flowdc.format.ledger import FOLDER_HINT
 from flowdc.format.names import UNLABELLED_FOLDER, sample_key
@@ -26,7 +25,6 @@ from flowdc.manager.export.stored_split import (
 )
 from flowdc.protocol.copies import hint
 from flowdc.storage import Store
-from flowdc.text import some_of
 from flowdc.worker.http.body import chunks_of
 from flowdc.worker.http.content import EXTENSIONS
 from flowdc.worker.shard.partition import as_json, python_values
@@ -57,6 +55,13 @@ def write_metadata(partitions: Iterable[pa.Table], info: DatasetInfo, into: Path
             writer.write_table(table)
 
 
+def empty_class_warning(location: str) -> str:
+    return (
+        f"Some class folders of {location} are empty, and hold the places of the others. "
+        "Read it with torchvision's ImageFolder(..., allow_empty=True)."
+    )
+
+
 def lacking_folders(partitions: dict[str, list[Path]]) -> dict[str, set[str]]:
     """For each split, given its partitions, the class folders that only other splits have."""
     held = {
@@ -67,19 +72,8 @@ def lacking_folders(partitions: dict[str, list[Path]]) -> dict[str, set[str]]:
     return {split: every - folders for split, folders in held.items() if folders != every}
 
 
-def refusal(lacking: dict[str, set[str]]) -> InputError:
-    """torchvision's ImageFolder numbers the classes by their places among a split's folders."""
-    gaps = "; ".join(f'"{split}" of {some_of(folders)}' for split, folders in lacking.items())
-    return InputError(
-        f"Some splits would have no sample of some classes: {gaps}. torchvision's ImageFolder "
-        "would then give a class another number in each split. Add --allow-empty-classes, and "
-        "read with ImageFolder(..., allow_empty=True). Or leave rare classes out with --where, "
-        "or use another --format, which stores the numbers."
-    )
-
-
 def keep_folders(folders: Iterable[str], store: Store, scratch: Path) -> None:
-    """Have these class folders stay without a sample, so that the others keep their numbers."""
+    """torchvision's ImageFolder numbers the classes by their places among one split's folders."""
     for folder in folders:
         (scratch / folder).mkdir(parents=True, exist_ok=True)
         (scratch / folder / _KEEPER).touch()

@@ -60,6 +60,7 @@ class ExportRecord:
     left_out: dict[str, int] = field(default_factory=dict)
     format: ExportFormat | None = None  # release 0.2 recorded neither this nor the description
     description: Description | None = None
+    has_empty_classes: bool = False  # as exported in folders
     is_changing: bool = False  # a removal has begun, and not ended
     dropping: list[int] = field(default_factory=list)  # the keys that it has found
     takedowns: list[str] = field(default_factory=list)  # a digest of each rule that was applied

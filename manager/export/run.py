@@ -6,7 +6,7 @@ import shutil
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from flowdc.errors import DatasetError, InputError
 from flowdc.files import write_atomically
@@ -23,7 +23,7 @@ from flowdc.manager.engines import credentials
 from flowdc.manager.export.arrangement import arrange
 from flowdc.manager.export.boxes import check_boxes_can_be_placed
 from flowdc.manager.export.converting import convert
-from flowdc.manager.export.folders import keep_folders, lacking_folders, refusal
+from flowdc.manager.export.folders import empty_class_warning, keep_folders, lacking_folders
 from flowdc.manager.export.partitions import write_partitions
 from flowdc.manager.export.places import Places
 from flowdc.manager.export.record import Export, open_record
@@ -119,6 +119,8 @@ class _Exporter:
         warnings += [
             f'No sample fell into "{split}".' for split, n in record.samples.items() if not n
         ]
+        if record.has_empty_classes:
+            warnings.append(empty_class_warning(self._places.destination.location))
         shares = self._request.shares
         if split_order(shares, self._source.info) != split_order(shares):
             warnings.append(
@@ -165,14 +167,14 @@ class _Exporter:
             request = dataclasses.replace(request, where=None, drop_placeholders=False)
         folders = {split: self._places.folder_of(split) for split in request.shares}
         sizes = self._arranged("splits", source, request, folders)
-        if self._settings.format == "folders":
-            self._check_classes(sizes)
         self._save(
             finished=False,
             samples={split: sum(rows) for split, rows in sizes.items()},
             shards={split: len(rows) for split, rows in sizes.items()},
             left_out=dict(self._left_out),
         )
+        if self._settings.format == "folders":
+            self._even_out_classes(sizes)
         for split in filter(sizes.get, sizes):
             store = self._places.store_of(split)
             settings = self._task_settings(store, images=False)
@@ -199,7 +201,7 @@ class _Exporter:
             datasets={settled(d.store.location): d.info.identity for d in datasets},
         )
 
-    def _check_classes(self, sizes: dict[str, list[int]]) -> None:
+    def _even_out_classes(self, sizes: dict[str, list[int]]) -> None:
         """Every split in folders needs the same folders."""
         plans = {split: StateFolder.of(self._places.folder_of(split)).plan for split in sizes}
         lacking = lacking_folders(
@@ -209,17 +211,9 @@ class _Exporter:
                 if rows
             }
         )
-        if lacking and not self._settings.allow_empty_classes and not self._record.samples:
-            self._give_up(refusal(lacking))
         for split, folders in lacking.items():
             keep_folders(folders, self._places.store_of(split), self._places.work / "keepers")
-
-    def _give_up(self, error: InputError) -> NoReturn:
-        """Leave nothing behind."""
-        self._is_new = True
-        self._places.destination.remove(EXPORT_FILE)
-        forget_export(self._source.info, self._note())
-        raise error
+        self._save(has_empty_classes=bool(lacking))
 
     def _staged(self) -> Source:
         """The wanted samples with the image options applied, as a dataset of their own."""
@@ -237,7 +231,10 @@ class _Exporter:
         info = self._info(source, settings, sizes[NO_SPLIT], "staging")
         failures = self._copy(folder, info, settings, source)
         if sum(failures.values()) == info.rows:
-            self._give_up(InputError(f"The image options leave no sample: {', '.join(failures)}."))
+            self._is_new = True  # so that it leaves nothing
+            self._places.destination.remove(EXPORT_FILE)
+            forget_export(self._source.info, self._note())
+            raise InputError(f"The image options leave no sample: {', '.join(failures)}.")
         self._left_out.update(failures)
         return Source(folder)
 

@@ -83,6 +83,11 @@ class StoredExport:
                 if shard.tar:
                     yield shard.tar, sample_lines(dataset.ledger(shard.stem))
 
+    @property
+    def has_users_card(self) -> bool:
+        root = self.places.destination
+        return bool(root.sizes(CARD_FILE)) and not may_replace(root.read(CARD_FILE))
+
     def lines(self) -> Iterator[pa.Table]:
         return (lines for split in self.splits for _, lines in self.listings(split))
 
@@ -130,14 +135,14 @@ class StoredExport:
 
     def describe(self) -> dict[str, int]:
         """Write the card anew from the files. Returns how many samples each split has."""
+        if NO_SPLIT in self.splits and (dataset := self.dataset_of(NO_SPLIT)):
+            return {NO_SPLIT: sum(s.successes for s in dataset.summaries())}  # it has its own card
         card = Card(self._info(), self.format, location=self.location)
         samples = dict.fromkeys(self.record.samples, 0)
         for split in samples:
             for file, lines in self.listings(split):
                 card.add(file, lines, split or None)
                 samples[split] += len(lines)
-        if self.format == "webdataset" and NO_SPLIT in samples:
-            return samples  # a dataset keeps its own card
         with tempfile.TemporaryDirectory() as scratch:
             for name, content in card.files().items():
                 Path(scratch, name).parent.mkdir(exist_ok=True)

@@ -23,7 +23,7 @@ from flowdc.format.dataset import Dataset
 from flowdc.format.exports import ExportNote, noted_exports, settled
 from flowdc.format.info import read_info
 from flowdc.format.ledger import outcome_fields
-from flowdc.format.names import INFO_FILE
+from flowdc.format.names import CARD_FILE, INFO_FILE
 from flowdc.format.secrets import without_secrets
 from flowdc.manager.dataset.sameness import Mask
 from flowdc.manager.dataset.state import locked
@@ -209,6 +209,10 @@ class ExportTakedown:
                 )
             if len(keys) or export.record.is_changing or export.places.work.exists():
                 self._drop(export, found, keys)
+        if len(keys) and export.has_users_card:
+            self.notes.append(
+                f"{export.location}/{CARD_FILE} is yours, and stays. Check its counts and credits."
+            )
         self.samples[export.location] = len(keys)
         return keys
 

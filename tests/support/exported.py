@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+import flowdc
 from flowdc.storage.s3_client import is_s3, s3_client, split_s3
 
 FORMATS = ["webdataset", "folders", "parquet", "img2dataset"]
@@ -60,6 +61,20 @@ def places(location):
         assert not found.keys() & map(int, held)
         found |= {int(key): place for key, place in held.items()}
     return found
+
+
+class KeptExport:
+    """An export that is made once, and that later takedowns in its dataset must reach."""
+
+    def __init__(self, dataset, out, file_format):
+        options = {"split": "a=0.5,b=0.5", "shard_size": 4, "quiet": True, "processes": 1}
+        flowdc.export(dataset, out, format=file_format, **options)
+        self.out, self.places = out, places(out)
+
+    def check(self, removed_keys, *removed_traces):
+        assert places(self.out) == {k: v for k, v in self.places.items() if k not in removed_keys}
+        assert traces(self.out, *removed_traces) == []
+        assert flowdc.status(self.out).finished and flowdc.verify(self.out).ok
 
 
 def _rows(parquet):

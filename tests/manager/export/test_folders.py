@@ -20,12 +20,10 @@ def class_folders(folder):
 
 
 @pytest.mark.parametrize("rare", ["ash", None])
-def test_a_class_that_a_split_lacks_is_refused_or_gets_an_empty_folder(tmp_path, rare):
+def test_a_class_that_a_split_lacks_gets_an_empty_folder(tmp_path, rare):
     source = make_dataset(tmp_path / "set", PICTURES, [rare, *["oak"] * 29])
-    with pytest.raises(flowdc.InputError, match=f"of {rare or '_unlabelled'}.*--allow-empty"):
-        flowdc.export(source, out := tmp_path / "out", **HALVES)
-    assert not out.exists() and not list(source.glob(".flowdc/exports/*/*"))
-    flowdc.export(source, out, allow_empty_classes=True, **HALVES)
+    result = flowdc.export(source, out := tmp_path / "out", **HALVES)
+    assert "allow_empty=True" in result.warnings[0] and len(list(out.glob("*/*/.keep"))) == 1
     for split in ("train", "val"):
         assert class_folders(out / split) == [rare or "_unlabelled", "oak"]
 
