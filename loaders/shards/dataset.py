@@ -28,8 +28,11 @@ from flowdc.loaders.shards.relabelling import Relabelling
 from flowdc.loaders.shards.sample_list import SampleList, as_sample_list
 from flowdc.loaders.shards.stored import StoredShard
 from flowdc.text import printable
+from flowdc.version import VERSION
 
 log = logging.getLogger(__name__)
+
+_MANY_SAMPLES = 100_000  # fewer are split in a moment
 
 
 class DamagedSampleError(DatasetError):
@@ -70,6 +73,8 @@ class ShardDataset:
         assert not isinstance(path, SampleList)
         names = () if listed is None else tuple(listed.files)
         self._catalog = open_catalog(path, self._cache, verify, self._columns, names)
+        if self.info:
+            self._cache = self._cache.of(self.info.identity)
         self._decoders = choose_decoders(decode, decode_size, self.info.kind if self.info else None)
         self._indexer = Indexer(self._catalog, self._cache)
         self._rules: tuple[selection.Rule, ...] = ()
@@ -209,8 +214,7 @@ class ShardDataset:
                 groups, _ = selection.group_numbers(strata)
             parts = splitting.deal_exactly(groups, shares, seed)
         else:
-            order = split_order(fractions, self.info)
-            parts = assign_splits(self._draws(seed, group_by), shares, order)
+            parts = self._parts_by_lots(shares, split_order(fractions, self.info), seed, group_by)
             splitting.warn_of_gaps(parts, shares, strata)
         used = None if exact or len(shares) == 1 else seed
         return [self._at(np.flatnonzero(parts == part), used) for part in range(len(shares))]
@@ -248,6 +252,21 @@ class ShardDataset:
     def save_index(self) -> None:
         """Store the index with a finished dataset on S3, so that no other machine builds it."""
         self._indexer.publish()
+
+    def _parts_by_lots(
+        self, shares: list[float], order: list[int], seed: int, group_by: str | None
+    ) -> splitting.Parts:
+        """Those of a large dataset are remembered, as every start of a training run asks again."""
+        if len(self) < _MANY_SAMPLES:
+            return assign_splits(self._draws(seed, group_by), shares, order)
+        ledgers = self._indexer.fingerprint_key([shard.tar for shard in self._shards])
+        asked = [shares, order, seed, group_by, self._split_seeds]
+        key = f"split of {self.location} {ledgers} {self.fingerprint()} {asked} {VERSION}"
+        if len(known := self._cache.get(key) or b"") == 2 * len(self):
+            return np.frombuffer(known, np.int16)
+        parts = assign_splits(self._draws(seed, group_by), shares, order)
+        self._cache.put(key, parts.tobytes())
+        return parts
 
     def _draws(self, seed: int, group_by: str | None) -> Iterator[Draw]:
         earlier = [*(self.info.split_seeds if self.info else ()), *self._split_seeds]

@@ -38,6 +38,7 @@ class Indexer:
         self._catalog, self._cache = catalog, cache
         key = os.fsencode(f"{catalog.identity} {catalog.index_kind}")
         self._cached = cache.root / _CACHE_FOLDER / hashlib.sha256(key).hexdigest()[:32]
+        cache.note(self._cached)  # an index may hold captions and other columns
         home = catalog.index_home
         self._beside = home.folder / INDEX_FILE if isinstance(home, FolderStore) else None
 

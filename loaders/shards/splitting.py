@@ -1,5 +1,6 @@
 """Dividing a dataset's samples: by their own lots, as exports do, or by position."""
 
+import itertools
 import math
 import os
 import warnings
@@ -21,6 +22,8 @@ from flowdc.text import some_of
 Fractions = Sequence[float] | Mapping[str, float]
 Parts = npt.NDArray[np.signedinteger]
 
+_SHARDS_PER_DRAW = 8  # to begin a draw takes as long as to hash 10,000 samples
+
 
 def checked_shares(fractions: Fractions) -> list[float]:
     shares = list(fractions.values() if isinstance(fractions, Mapping) else fractions)
@@ -30,13 +33,18 @@ def checked_shares(fractions: Fractions) -> list[float]:
 
 
 def draw_lots(catalog: Catalog, shards: Sequence[ShardIndex], lottery: Lottery) -> Iterator[Draw]:
-    """A draw for each shard. Reading and hashing run outside the interpreter's lock."""
+    """The shards' draws, in order. Reading and hashing run outside the interpreter's lock."""
 
-    def draw(shard: ShardIndex) -> Draw:
-        return lottery.draw(catalog.split_facts(shard, lottery))
+    def draw(some: list[ShardIndex]) -> list[Draw]:
+        facts = (catalog.split_facts(shard, lottery) for shard in some)
+        alike = itertools.groupby(facts, lambda table: table.schema)  # an update may change a type
+        return [lottery.draw(pa.concat_tables(tables)) for _, tables in alike]
 
+    filled = list(filter(len, shards))
+    jobs = (filled[at : at + _SHARDS_PER_DRAW] for at in range(0, len(filled), _SHARDS_PER_DRAW))
     with ThreadPoolExecutor(16 if catalog.is_remote else min(os.cpu_count() or 1, 8)) as pool:
-        yield from pool.map(draw, filter(len, shards))
+        for draws in pool.map(draw, jobs):
+            yield from draws
 
 
 def deal_exactly(groups: Indices, shares: Sequence[float], seed: int) -> Indices:

@@ -15,6 +15,7 @@ from flowdc.encoding import decode_text
 from flowdc.errors import InputError
 from flowdc.format.classes import class_name
 from flowdc.format.info import Columns, DatasetInfo, read_info
+from flowdc.format.marks import hidden_name
 from flowdc.format.names import INFO_FILE
 from flowdc.settings.manifest import PlanOptions
 from flowdc.storage import is_s3, open_store
@@ -60,7 +61,7 @@ def with_pinned(info: DatasetInfo, pinned: list[str], *, may_start_afresh: bool)
     if may_start_afresh and not set(own) & set(asked):
         return dataclasses.replace(info, classes=pinned, has_pinned_classes=True)
     for number, name in enumerate(own):
-        if asked[number : number + 1] != [name]:
+        if list(map(hidden_name, asked[number : number + 1])) != [hidden_name(name)]:
             found = f'"{asked[number]}"' if number < len(asked) else "missing"
             raise InputError(
                 printable(f'Class {number} is "{name}" in the dataset, and {found} in --classes. ')

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 import pyarrow as pa
@@ -16,6 +16,7 @@ from flowdc.format.classes import class_name, class_numbers, number_among
 from flowdc.format.column_types import MISSING_MARKS
 from flowdc.format.info import DatasetInfo
 from flowdc.format.ledger import NO_CLASS
+from flowdc.format.marks import hidden_name
 from flowdc.format.names import UNLABELLED_FOLDER
 from flowdc.text import printable, some_of
 
@@ -46,6 +47,8 @@ class Classes:
 
     def __init__(self, labels: Collection[str], known: KnownClasses = NO_KNOWN_CLASSES) -> None:
         """`labels` are the distinct values of `label_texts`."""
+        shown = {hidden_name(name): name for name in map(class_name, labels)}
+        known = replace(known, names=[shown.get(name, name) for name in known.names])
         numbers = class_numbers(known.names)
         unknown = [label for label in labels if number_among(numbers, label) is None]
         # Labels of another sort altogether start afresh.

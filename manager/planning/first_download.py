@@ -47,7 +47,7 @@ def plan_first_download(writer: Writer, manifest: Manifest) -> Change:
         settings=fixed_settings(settings) | {"grouping": plan.grouping},
         plan_digest=plan.digest,
         partition_rows=[] if choices else [partition.rows for partition in plan.partitions],
-        classes=pinned or plan.classes,
+        classes=plan.classes[: len(pinned or plan.classes)],
         has_pinned_classes=bool(pinned),
         split_rules=SPLIT_RULES,
     )

@@ -57,6 +57,19 @@ def test_an_export_agrees_and_can_be_split_again(dataset, tmp_path):
         assert rows(exported[0].select(held_out)) == rows(again[0][1])
 
 
+def test_a_large_split_is_remembered_for_just_its_samples_and_options(dataset, monkeypatch):
+    def splits():
+        views = dataset, dataset.filter("site < 20"), dataset.split([0.5, 0.5])[0]
+        options = {}, {"seed": 1}, {"group_by": "site"}
+        return [homes(view.split([0.5, 0.5], **each)) for view in views for each in options]
+
+    expected = splits()
+    monkeypatch.setattr("flowdc.loaders.shards.dataset._MANY_SAMPLES", 0)
+    assert splits() == expected
+    monkeypatch.delattr("flowdc.loaders.shards.dataset.assign_splits")
+    assert splits() == expected
+
+
 def test_a_list_of_another_manifest_is_refused(dataset, tmp_path):
     with pytest.raises(InputError, match="another manifest"):
         dataset.without(ShardDataset(numbered_dataset(tmp_path)).sample_list)

@@ -19,12 +19,14 @@ from typing import Any
 
 import numpy as np
 
+from flowdc.caches import note_copy
 from flowdc.errors import InputError, StorageError
 from flowdc.files import sync
 from flowdc.format.records import decode_record, encode_record
 from flowdc.loaders.tokens.encoder import Encoder, digest
 from flowdc.loaders.tokens.records import Array, Records
 from flowdc.loaders.tokens.shares import PieceRows
+from flowdc.loaders.tokens.sources.downloads import DownloadTables
 from flowdc.loaders.tokens.sources.protocols import TableSource
 from flowdc.loaders.tokens.sources.texts import TextRecipe
 from flowdc.storage.locks import holding_lock
@@ -84,6 +86,8 @@ def open_cached(
     """Of the processes that find no cache, one builds it while the others wait."""
     key = digest([origin.identity, recipe.identity, encoder.identity])
     folder = cache_dir.expanduser().absolute() / key
+    if isinstance(origin, DownloadTables):
+        note_copy(origin.dataset_identity, folder)
     try:
         if not _is_whole(folder):
             folder.parent.mkdir(parents=True, exist_ok=True)

@@ -37,6 +37,7 @@ class DownloadTables:
         self.pieces = len(self._shards)
         self.identity = self.outline = [shard.ledger_sha256 for shard in self._shards]
         info = self._dataset.info
+        self.dataset_identity = info.identity
         # The ledger's column for each name that a config may use.
         self._columns = {n: n for n in self._dataset.ledger(self._shards[0].stem).column_names}
         if info.columns.caption:
