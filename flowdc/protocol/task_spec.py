@@ -51,6 +51,7 @@ class TaskSpec:
     leases: list[Lease]  # for a task without a channel, which holds them until it ends
     known_hosts: dict[str, KnownHost] = field(default_factory=dict)  # from earlier runs
     is_audit: bool = False  # its rows are being asked again, so it stays well under each limit
+    earlier_audits: int = 0  # how often its rows have been asked again before; it is then calmer
     # The sha256 of bytes that a host has given for several URLs, each with a URL for which that
     # host gave other bytes, if there is one. The task doubts these bytes when it first sees them.
     repeated: dict[str, str | None] = field(default_factory=dict)

@@ -66,4 +66,4 @@ def random_host(kind, seed):
 
 def run_a_while(host, seed=0, **options):
     seconds = max(30, 100 * host.latency, 8 * (host.period or (0, 5 * host.penalty))[1])
-    return Run(host, max(int(seconds * host.capacity), 300), seed=seed, **options)
+    return Run(host, max(int(seconds * host.capacity), 300), seed=seed, audits=True, **options)

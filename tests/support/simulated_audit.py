@@ -1,5 +1,6 @@
 """The manager's audit in the simulator: the real decisions, on outcomes that are kept in memory."""
 
+from collections import Counter
 from dataclasses import replace
 
 from flowdc.format.outcomes import Reason
@@ -33,9 +34,11 @@ class Audit:
         self.withdrawn = set(found.withdrawn)
         suspect = self._evidence.repeated | self._evidence.stand_ins
         canaries = {a.host: a.url for a in self._answers if a.digest and a.digest not in suspect}
+        answers = Counter(answer.row for answer in self._answers)
         return sorted(found.to_ask), replace(
             spec,
             is_audit=True,
+            earlier_audits=min((answers[row] - 1 for row in found.to_ask), default=0),
             held=found.held,
             repeated={a.digest: canaries.get(a.host) for a in self._answers if a.digest in suspect},
             stand_ins=sorted(self._evidence.stand_ins),

@@ -231,13 +231,18 @@ class Judge:
         page = session.block_page
         if page and (failure := page.failure_at(job.url, now)):
             job.failure = session.last_failure = failure
-            return Signal.PAGE
+            return Signal.REPEATED if failure.reason is Reason.PLACEHOLDER else Signal.PAGE
         if job.route and job.route.redirects == 1 and not job.robots_of:
             job.route.first_request = request
         return Signal.REDIRECTED if job.url.origin.host == session.host else Signal.FORWARDED
 
+    def _is_stand_in(self, job: Job, failure: Rejected) -> bool:
+        is_repeat = failure.reason is Reason.PLACEHOLDER
+        return is_repeat and job.repeated in self._findings.repeats_of(job).placeholders
+
     def _note_page(self, job: Job, failure: Rejected, now: float) -> None:
-        if failure.reason in _PAGES and (source := self._table.peek(job.first_url.origin.host)):
+        is_page = failure.reason in _PAGES or self._is_stand_in(job, failure)
+        if is_page and (source := self._table.peek(job.first_url.origin.host)):
             source.block_page = source.block_page or BlockPage()
             source.block_page.on_seen(job.url, job.position, failure, now)
 
@@ -248,6 +253,8 @@ class Judge:
         if job.first_url.origin.host == target.host or not job.route or job.robots_of:
             return False
         is_block_page = failure.reason in _BLOCK_PAGE and not target.queue.served
+        if self._is_stand_in(job, failure):
+            is_block_page = target.queue.served <= 1  # its first copy has counted as served
         if is_block_page and self._blames_source(job, failure, now):
             return True
         is_stale = job.route.waited > _STALE_AFTER and not job.restarts

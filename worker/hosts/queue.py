@@ -30,7 +30,9 @@ from flowdc.worker.hosts.retries import Retries
 from flowdc.worker.hosts.waiting import PROVISIONAL, WaitingJobs
 
 FEW_REQUESTS = 3  # a host's first answers are mostly to robots.txt
-CALM = 0.9  # of the rate at which the host refuses
+# The shares of a host's limit that the audits of a row use, one after the other. Where refusals
+# look like dead links, the estimate of that limit is too high, and rows go on recovering.
+CALM = (0.9, 0.6, 0.4)
 SMALL_BODY = 65_536  # bytes that a new connection brings in a round trip or two
 _NO_FAILURES = (Signal.ANSWERED, Signal.REDIRECTED, Signal.FORWARDED)
 _SUCCESS, _DONE, _BACKOFF = Signal.SUCCESS, Verdict.DONE, State.BACKOFF  # quicker to look up
@@ -45,12 +47,12 @@ class HostQueue(Generic[T]):
     def __init__(self, policy: Policy, *, now: float, name: str = "") -> None:
         self.verdicts: list[tuple[T, Verdict]] = []  # for the worker to drain
         self.at_stake = 0  # rows that wait outside the queue, as for its robots.txt
-        self.is_calm = False  # stay well under the host's limit, where that is known
         self._controller, self._record = HostController(policy, name), HostRecord(now)
         self._jobs: WaitingJobs[T] = WaitingJobs()
         self._retries = Retries(self._controller, self._jobs)
         self._probes = Probes(self._controller, self._jobs)
         self._dataset_rows = 0
+        self._calm: float | None = None
         self._offset = -now  # from the caller's clock to the host's
 
     @property
@@ -127,6 +129,10 @@ class HostQueue(Generic[T]):
         """Begin with what an earlier run learned."""
         self._controller.recall(learned)
 
+    def calm_down(self, earlier_audits: int) -> None:
+        """Stay under the host's limit, once that is known, instead of probing for it."""
+        self._calm = CALM[min(earlier_audits, len(CALM) - 1)]
+
     def set_policy(self, policy: Policy) -> None:
         self._controller.set_caps(Caps(policy, self._controller.caps.share))
 
@@ -146,9 +152,9 @@ class HostQueue(Generic[T]):
 
     def next_request(self, now: float) -> Request[T] | None:
         controller, jobs, clock = self._controller, self._jobs, now + self._offset
-        if self.is_calm and (limit := controller.limits.rate).is_known:
+        if self._calm and (limit := controller.limits.rate).is_known:
             caps = controller.caps
-            controller.set_caps(Caps(caps.policy, caps.share, CALM * limit.estimate))
+            controller.set_caps(Caps(caps.policy, caps.share, self._calm * limit.estimate))
         if controller.loss_check_at - self._offset <= now:
             controller.look_for_loss(clock, self.waiting)
             self._settle(clock)

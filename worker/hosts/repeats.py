@@ -5,13 +5,16 @@ Two things show a stand-in. A row that got the bytes gets others when it is aske
 "no longer available" picture. Only the second proves a placeholder, which is never stored.
 """
 
+from collections import Counter
+
 from flowdc.parc import Signal
 from flowdc.protocol.task_spec import TaskSpec
 from flowdc.urls import Url, parse_url
 from flowdc.worker.hosts.decoys import decoy_for
 
-MAX_DECOYS = 16  # for one host in one task
-_DECOYS_IN_DOUBT = 5  # for the same bytes, where the host's answers are known to vary
+MAX_DECOYS = 32  # for one host in one task
+_DECOY_AT = (1, 4, 16, 64, 256)  # repeats of the same bytes; a host at its limit varies its answer
+_DECOYS_IN_DOUBT = 4  # in a row, where the host is known to vary
 
 
 class Repeats:
@@ -22,17 +25,17 @@ class Repeats:
         self.refusals: set[str] = set()  # a row got these bytes, and then its own
         self._spec = spec
         self._first_urls: dict[str, Url] = {}  # by digest
-        self._repeated: set[str] = set()
-        self._decoys_sent: dict[str, int] = {}
-        self._awaited: set[str] = set()  # a decoy is on its way
+        self._repeats: Counter[str] = Counter()
+        self._awaited: dict[str, int] = {}  # the decoys that may follow the one on its way
+        self._decoys = 0
         self._has_plain_404 = False
 
     def is_repeat(self, digest: str, url: Url) -> bool:
         """Takes note of an item."""
-        is_repeat = self._first_urls.setdefault(digest, url) != url
-        if is_repeat or digest in self._spec.repeated or digest in self.placeholders:
-            self._repeated.add(digest)
-        return digest in self._repeated
+        is_repeat = self._first_urls.setdefault(digest, url) != url or digest in self._repeats
+        if is_repeat := is_repeat or digest in self._spec.repeated or digest in self.placeholders:
+            self._repeats[digest] += 1
+        return is_repeat
 
     def signal_for(self, digest: str, earlier: str | None) -> Signal:
         """What bytes that repeat tell the host's queue. The row has got `earlier` ones before."""
@@ -47,32 +50,31 @@ class Repeats:
         return self._first_urls.get(digest)
 
     def first_decoy(self, digest: str, *, is_in_doubt: bool) -> Url | None:
-        """The URL to ask for, if one is needed to tell what these repeated bytes are."""
-        is_known = digest in self._decoys_sent or digest in self.placeholders
-        is_pointless = self._has_plain_404 and not is_in_doubt
-        if is_known or self._spec.settings.keep_placeholders or is_pointless:
+        """The URL to ask for, if it is time to find out what these repeated bytes are.
+
+        A host `is_in_doubt` if it has failed good rows, and so may fail a decoy too.
+        """
+        count = self._repeats[digest]
+        # Many pairs of twins must not cost a decoy each.
+        is_due = count in _DECOY_AT and (count > 1 or is_in_doubt or not self._has_plain_404)
+        if not is_due or digest in self._awaited or self._spec.settings.keep_placeholders:
             return None
-        return self._decoy(digest)
+        return self._decoy(digest, _DECOYS_IN_DOUBT - 1)
 
     def on_decoy(self, digest: str, brought: str | None, *, is_in_doubt: bool) -> Url | None:
-        """The decoy for `digest` has `brought` some bytes, or none. Returns the next, if any.
-
-        A host `is_in_doubt` if it has failed good rows, and so may have failed the decoy too.
-        """
-        self._awaited.discard(digest)
+        """The decoy for `digest` has `brought` some bytes, or none. Returns the next, if any."""
+        left = self._awaited.pop(digest)
         if brought:
             self.placeholders.add(brought)
-        elif not is_in_doubt:
-            self._has_plain_404 = True
-            return None
-        is_settled = brought == digest or self._decoys_sent[digest] == _DECOYS_IN_DOUBT
-        return None if is_settled else self._decoy(digest)
+        self._has_plain_404 |= not brought
+        is_settled = brought == digest or not (brought or is_in_doubt)
+        return None if is_settled or not left else self._decoy(digest, left - 1)
 
-    def _decoy(self, digest: str) -> Url | None:
-        if sum(self._decoys_sent.values()) == MAX_DECOYS:
+    def _decoy(self, digest: str, more: int) -> Url | None:
+        if self._decoys == MAX_DECOYS:
             return None
-        self._decoys_sent[digest] = self._decoys_sent.get(digest, 0) + 1
-        self._awaited.add(digest)
-        others = (url for d, url in reversed(self._first_urls.items()) if d not in self._repeated)
+        self._decoys += 1
+        self._awaited[digest] = more
+        others = (url for d, url in reversed(self._first_urls.items()) if d not in self._repeats)
         other = next(others, None) or parse_url(self._spec.repeated.get(digest))
         return decoy_for(self._first_urls[digest], other)

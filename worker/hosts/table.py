@@ -173,7 +173,8 @@ class HostTable:
 
     def _open_empty(self, name: str, policy: Policy, now: float) -> HostSession:
         session = HostSession(name, policy, self.settings, self._transport, self.failures, now)
-        session.queue.is_calm = self._spec.is_audit
+        if self._spec.is_audit:
+            session.queue.calm_down(self._spec.earlier_audits)
         self._open[name] = session
         return session
 
