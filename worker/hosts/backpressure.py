@@ -16,13 +16,18 @@ class _Outflow:
     waiting: int = 0
     sent: float = 0.0  # rows that stopped waiting, fading over HORIZON
     sent_at: float = 0.0
+    is_late: bool = False  # the latest row to leave had waited longer than HORIZON
 
     def sent_lately(self, now: float) -> float:
         return self.sent * math.exp((self.sent_at - now) / HORIZON)
 
 
 class Backpressure(Generic[H]):
-    """A source may have as many rows waiting at its targets as they took in the last second."""
+    """A source may have as many rows waiting at its targets as they took in the last second.
+
+    Rows that waited longer do not count, and let the queue run empty. They may have expired, and a
+    target that refuses such rows quickly must not look fast.
+    """
 
     def __init__(self) -> None:
         self._outflows: dict[H, _Outflow] = {}
@@ -44,7 +49,8 @@ class Backpressure(Generic[H]):
         source, target, since = entry
         outflow = self._outflows[source]
         outflow.waiting -= 1
-        outflow.sent, outflow.sent_at = outflow.sent_lately(now) + 1, now
+        outflow.is_late = now - since > HORIZON
+        outflow.sent, outflow.sent_at = outflow.sent_lately(now) + (not outflow.is_late), now
         self._guests[target] -= 1
         if not self._guests[target]:
             del self._guests[target]
@@ -54,7 +60,7 @@ class Backpressure(Generic[H]):
         """Never while others' rows wait at `host`, or two hosts could hold back each other."""
         if not (outflow := self._outflows.get(host)) or host in self._guests:
             return False
-        return outflow.waiting >= MIN_BACKLOG + outflow.sent_lately(now)
+        return outflow.waiting >= (1 if outflow.is_late else MIN_BACKLOG + outflow.sent_lately(now))
 
     def is_stalled(self, host: H, now: float) -> bool:
         return self.holds_back(host, now) and now - self._outflows[host].sent_at > HORIZON
