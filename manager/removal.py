@@ -201,8 +201,7 @@ def _count_listed(removal: Removal, given: Takedowns, before: Takedowns, search:
     """A removed row's digest is gone from the ledgers, and so is its URL, but its marks are not."""
     known = 0
     for kind in ("url", "item"):
-        listed = given.barred[kind].values
-        rules = before.barred[kind].rules_of(listed[search.matched.rules_of(listed) == 0])
+        rules = before.barred[kind].rules_of(search.unmatched(given.barred[kind].values))
         removal.unmatched += int((rules == 0).sum())
         known += int(np.isin(rules[rules != removal.rule], before.barred["row"].rules).sum())
     removal.already_removed = removal.already_removed or known

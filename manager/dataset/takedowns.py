@@ -42,9 +42,10 @@ MARKED_COLUMNS: dict[str, Kind] = {
 
 _KINDS: tuple[Kind, ...] = get_args(Kind)
 _LINE = pa.schema(
-    {"rule": pa.int32(), "has_condition": pa.bool_(), "row": pa.int64()}
+    {"rule": pa.int32(), "origin": pa.string(), "has_condition": pa.bool_(), "row": pa.int64()}
     | dict.fromkeys([*_KINDS[1:], "sha256", "why"], pa.string())  # the last two are format 2's
 )
+_PRIVATE_FIELDS = ("where", "why", "urls", "digests")  # giving a rule again restores them
 _BLOCK_BYTES = 1 << 20
 
 
@@ -53,7 +54,7 @@ class Rule:
     """One call of `remove`. A copy of the dataset without .flowdc knows little but its number."""
 
     number: int
-    origin: str  # tells whether a rule that is given or inherited is this one again
+    origin: str  # a digest, which tells whether a rule that is given or inherited is this one
     has_condition: bool = False
     where: str | None = None
     urls: int = 0  # how many were listed
@@ -162,11 +163,10 @@ class Takedowns:
         for lines in _lines(dataset):
             if lines["why"].null_count < len(lines):
                 lines = _upgraded(lines, rules, dataset)
-            heads = lines.filter(lines["has_condition"].is_valid())
-            for head in heads.select(["rule", "has_condition"]).to_pylist():
-                number, origin = head["rule"], f"{dataset.info.identity} {head['rule']}"
-                bare = Rule(number=number, origin=origin, has_condition=head["has_condition"])
-                rules[number] = private.pop(number, bare)
+            for head in lines.select(["rule", "origin", "has_condition"]).drop_null().to_pylist():
+                bare = Rule(number=head.pop("rule"), **head)
+                known = private.pop(bare.number, bare)
+                rules[bare.number] = known if known.origin == bare.origin else bare
             for kind, parts in found.items():
                 named = lines.select([kind, "rule"]).drop_null()
                 values = named[kind].to_numpy() if kind == "row" else _from_hex(named[kind])
@@ -183,8 +183,8 @@ class Takedowns:
         (folder / RULES_FILE).write_bytes(encode_indented(private))
         with (folder / REMOVED_FILE).open("wb") as file:
             for rule in self.rules:
-                head = {"rule": rule.number, "has_condition": rule.has_condition}
-                file.write(encode_record(head) + b"\n")
+                head = {"origin": rule.origin, "has_condition": rule.has_condition}
+                file.write(encode_record({"rule": rule.number} | head) + b"\n")
             for kind, barred in self.barred.items():
                 for value, number in zip(barred.values, barred.rules, strict=True):
                     shown = int(value) if kind == "row" else value.ljust(MARK_SIZE, b"\0").hex()
@@ -233,7 +233,9 @@ class Takedowns:
                 ours = rules.get(rule.origin) or dataclasses.replace(
                     rule, number=next(free), inherited_from=reused or rule.inherited_from
                 )
-                rules[rule.origin] = dataclasses.replace(ours, why=rule.why or ours.why)
+                told = {name: value for name in _PRIVATE_FIELDS if (value := getattr(rule, name))}
+                told |= {"inherited_from": None} if other.is_asked else {}
+                rules[rule.origin] = dataclasses.replace(ours, **told)
                 numbers[rule.number] = ours.number
         both = dataclasses.replace(self, rules=tuple(rules.values()))
         for kind, theirs in other.barred.items():
@@ -327,7 +329,7 @@ def _upgraded(lines: pa.Table, rules: dict[int, Rule], dataset: Dataset) -> pa.T
     return pa.table(
         {
             "rule": pa.array(map(numbers.get, whys), pa.int32()),
-            "has_condition": lines["has_condition"],
+            **{name: lines[name] for name in ("origin", "has_condition")},
             "row": lines["row"],
             "url": pc.if_else(is_firm, urls, None),
             "shared_url": pc.if_else(is_firm, None, urls),

@@ -81,12 +81,16 @@ class Search:
         self.forms = RowForms(writer, draft)
         self.unjudged: list[Rule] = []  # their conditions do not fit these columns
         self._conditions = self._compiled()
-        self.matched = barring_nothing("url")  # the new rules' marks that some row has
+        self._matched = [barring_nothing("url")]
 
     @property
     def awaits_outcomes(self) -> bool:
         """Whether some condition can only be judged once a row has been fetched."""
         return any(map(_needs_outcome, self._conditions.values()))
+
+    def unmatched(self, marks: Marks) -> Marks:
+        """Those of the new rules' marks that `run` has found in no row."""
+        return marks[_joined(self._matched).rules_of(marks) == 0]
 
     def run(self, partitions: Iterable[int]) -> Found:
         """Add to the draft what the rules take down in these partitions."""
@@ -138,7 +142,7 @@ class Search:
         for column in columns if len(barred.values) else ():
             rules = barred.rules_of(marks := marks_of(traces, column))
             found.append(_hits(traces, rules))
-            self.matched = self.matched.plus(marks[np.isin(rules, self._new)], 1)
+            self._matched.append(self._matched[0].plus(marks[np.isin(rules, self._new)], 1))
         return _joined(found)
 
     def _meeting_shared_urls(self, index: int, traces: pa.Table) -> Barred:

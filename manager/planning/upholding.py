@@ -105,7 +105,7 @@ def _with_inherited(writer: Writer) -> tuple[Takedowns, list[int]]:
         if store.sizes(INFO_FILE):
             theirs = Takedowns.read(Dataset(store.location))
             both, numbers = takedowns.adopting(theirs, reused=store.location)
-            if len(both) > len(takedowns):
+            if len(both) > len(takedowns) or both.rules != takedowns.rules:
                 takedowns, new = both, new + numbers
     return takedowns, new
 

@@ -1,7 +1,8 @@
 """Random updates, removals, kills and repairs, while links die. LIFE_SEEDS runs more of them.
 
 The dataset must always end as a plain model says: each row has the item of its URL, or else, if
-that is dead, the sample that it had before.
+that is dead, the sample that it had before. No sample changes its split or class, and no file that
+would be published has a signature, or a trace of a row that was taken down.
 """
 
 import base64
@@ -20,6 +21,8 @@ import flowdc
 from flowdc.manager.removal import remove
 from tests.support.living import FLAGS, OPTIONS, run_and_die, stock_samples
 from tests.support.origin import photo, reply
+from tests.support.steady import Steady
+from tests.support.traces import published_traces
 
 ID_SPELLINGS = [int, float, str, "{}.0".format]
 MD5_SPELLINGS = [bytes.hex, lambda d: d.hex().upper(), lambda d: base64.b64encode(d).decode()]
@@ -33,11 +36,24 @@ class Life:
         self.has_md5 = chance.random() < 0.5
         self.rows, self.samples, self.keys = {}, {}, {}
         self.dead, self.taken_down, self.asked_before_kills = set(), set(), Counter()
+        self.withdrawn, self.traces, self.signature = None, {"SECRET", "her request"}, ""
+        self.steady = Steady()
         self.add_rows(range(20))
+        answer = origin._answer
+
+        def answer_if_signed(target):
+            path, _, query = target.partition("?")
+            return answer(path) if query == self.signature else reply(403)
+
+        origin._answer = answer_if_signed
 
     def add_rows(self, ids):
         for id in ids:
-            row = {"label": ["cat", "owl"][id % 2], "caption": f"photo {id}"}
+            row = {
+                "label": ["cat", "owl"][id % 2],
+                "caption": f"photo {id}.",
+                "maker": f"maker {id % 7}.",
+            }
             self.rows[id] = row | {"picture": id, "path": f"/photo/{id}.jpg"}
 
     def edit_manifest(self, step):
@@ -47,8 +63,8 @@ class Life:
             picture, name = self.rows[id]["picture"], f"{id}-{step}"
             edits = [
                 {"label": chance.choice(["bat", "eel"])},
-                {"caption": f"fix {step}"},
-                {"picture": name, "path": f"/photo/{name}.jpg", "caption": f"other {step}"},
+                {"caption": f"fix {step} of {id}."},
+                {"picture": name, "path": f"/photo/{name}.jpg", "caption": f"other {name}."},
                 {"path": f"/mirror{step}/photo/{picture}.jpg"},
             ]
             self.rows[id] = row = self.rows[id] | chance.choice(edits)
@@ -66,9 +82,10 @@ class Life:
         """With its columns spelt and ordered anew, as another program might save it."""
         chance, table = self.chance, []
         spell_id, spell_md5 = chance.choice(ID_SPELLINGS), chance.choice(MD5_SPELLINGS)
+        self.signature = f"sv=1&sig=SECRET{chance.randrange(2)}"
         for id, row in self.rows.items():
-            cells = {"id": spell_id(id), "url": self.origin.url + row["path"]}
-            cells |= {name: row[name] for name in ("label", "caption")}
+            cells = {"id": spell_id(id), "url": f"{self.origin.url}{row['path']}?{self.signature}"}
+            cells |= {name: row[name] for name in ("label", "caption", "maker")}
             if self.has_md5:
                 cells["md5"] = spell_md5(hashlib.md5(photo(row["picture"])).digest())
             table.append(cells)
@@ -81,7 +98,14 @@ class Life:
         write(table, path := self.folder / f"manifest.{suffix}")
         return path
 
+    def expect_takedowns(self):
+        self.taken_down |= {id for id, row in self.rows.items() if row["maker"] == self.withdrawn}
+        for id in self.taken_down:
+            for form in filter(None, [self.rows.get(id), self.samples.pop(id, None)]):
+                self.traces |= {form["path"], form["caption"], photo(form["picture"])}
+
     def expect_download(self):
+        self.expect_takedowns()
         before, self.samples = self.samples, {}
         for id, row in self.rows.items():
             old = before.get(id)
@@ -121,6 +145,8 @@ class Life:
         assert (status.rows, status.successes) == (len(self.rows), len(self.samples))
         for path, count in self.origin.seen.items():
             assert path in self.dead or count <= 1 + self.asked_before_kills[path]
+        self.steady.check(self.out)
+        assert not published_traces(self.out, *self.traces)
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("LIFE_SEEDS", 2))))
@@ -143,9 +169,14 @@ def test_a_dataset_loses_and_swaps_no_item(origin, tmp_path, seed):
         else:
             life.let_links_die()
             ids = chance.sample(sorted(life.samples), 2)
-            urls = [origin.url + life.samples.pop(id)["path"] for id in ids]
+            urls = [origin.url + life.samples[id]["path"] for id in ids]
+            life.withdrawn = life.rows[ids[0]]["maker"]
             life.taken_down.update(ids)
+            life.traces.add(life.withdrawn)
+            life.expect_takedowns()
+            where = f"maker = '{life.withdrawn}'"
             (listed := tmp_path / "urls.txt").write_text("\n".join(urls))
-            life.kill_during(25, "remove", out, "--urls", listed, "--quiet")
-            assert not remove(out, urls=urls, quiet=True).problems
+            words = ["--urls", listed, "--where", where, "--why", "her request", "--quiet"]
+            life.kill_during(25, "remove", out, *words)
+            assert remove(out, where=where, urls=urls, why="her request", quiet=True).ok
         life.check()

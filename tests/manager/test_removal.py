@@ -17,6 +17,7 @@ from tests.support.living import (
 )
 from tests.support.origin import photo, reply
 from tests.support.runs import run
+from tests.support.traces import files_with, published_traces
 
 
 def digest(name):
@@ -29,10 +30,6 @@ def copy_of(bucket, folder):
     for name in store.sizes():
         store.get(name, folder / name)
     return folder
-
-
-def files_with(content, folder):
-    return [path for path in folder.rglob("*") if path.is_file() and content in path.read_bytes()]
 
 
 def test_what_is_removed_never_comes_back(origin, tmp_path):
@@ -96,7 +93,7 @@ def test_an_uploaded_dataset_changes_at_its_destination(origin, bucket, tmp_path
     rows += photo_rows(origin, [12])
     fetch(rows, tmp_path / "elsewhere", upload=bucket, update=True)
     assert_holds(copy_of(bucket, copy), rows[1:])
-    assert not files_with(photo(0), copy)
+    assert not published_traces(copy, photo(0), "/0.jpg", "photo 0")
     assert len(origin.requests) == 13
 
 
@@ -123,3 +120,12 @@ def test_lists_are_read_as_people_save_them(tmp_path):
     assert read_urls(path).to_pylist() == ["http://me:secret@host/a.jpg"]
     path.write_text("small,large\nhttp://host/s.jpg,http://host/l.jpg\n")
     assert read_urls(path, "large").to_pylist() == ["http://host/l.jpg"]
+
+
+def test_a_tar_that_was_set_aside_goes_for_a_digest_that_no_ledger_has(origin, tmp_path):
+    fetch(photo_rows(origin, [0]), other := tmp_path / "other", layout="imagefolder")
+    fetch(photo_rows(origin, [1]), out := tmp_path / "out")
+    (aside := out / ".flowdc/damaged/earlier").mkdir(parents=True)
+    shutil.copy(other / "00000.tar", aside)
+    assert remove(out, sha256=[digest(0)], quiet=True).ok
+    assert not files_with(photo(0), out) and not published_traces(out, digest(0))

@@ -10,6 +10,7 @@ import flowdc
 from flowdc.loaders import ShardDataset
 from tests.support.datasets import tar_members
 from tests.support.runs import run
+from tests.support.traces import published_traces
 
 VERSION_1 = Path(__file__).parents[2] / "fixtures/format-1"
 VERSION_2 = VERSION_1.with_name("format-2")
@@ -72,6 +73,8 @@ def test_a_revised_dataset_opens_and_resumes(origin, tmp_path, monkeypatch, name
     assert labels == {1: b"1", 2: b"2", 3: b"1", 5: b"1", 6: b"0", 7: b"1"}
     assert sorted(int(sample["__key__"]) for sample in ShardDataset(out)) == sorted(labels)
     assert [(rule.why, rule.rows) for rule in flowdc.takedowns(out)] == [("a request", 1)]
+    assert not published_traces(out, "a request", "/4.jpg", "photo 4")
+    assert json.loads((out / "dataset.json").read_text())["format_version"] == 3
 
 
 def test_fields_and_reasons_of_a_later_release_are_ignored(tmp_path):
