@@ -32,7 +32,7 @@ class DatasetStatus:
     reasons: dict[str, int]  # the same rows, by the ledger's `reason`
     pending: int
     bytes: int
-    shards: int
+    shards: int  # those with samples
     finished: bool  # every row has a final outcome, and every shard is where it belongs
     problems: list[str] = field(default_factory=list)  # what kept a run from finishing
     warnings: list[str] = field(default_factory=list)
@@ -102,7 +102,7 @@ def status_of(dataset: Dataset, summaries: list[Summary], problems: list[str]) -
         reasons=reasons,
         pending=rows - tally.total(),
         bytes=sum(summary.bytes for summary in summaries),
-        shards=len(summaries),
+        shards=sum(bool(summary.tar) for summary in summaries),
         finished=dataset.is_finished(summaries) and not problems,
         problems=problems,
         warnings=warnings,

@@ -179,8 +179,9 @@ class Dispatcher:
                 self._health.on_begun(task.worker)
                 if task.relays_tar:
                     self._relaying.add(task.worker)
+                done = task.progress.reasons if task.progress else {}
                 seconds = time.monotonic() - task.began_at
-                if self._pending.has_waited_enough(task.partition, task.rows_left, seconds):
+                if self._pending.has_waited_enough(task.partition, done, seconds):
                     task.stop()
         max_wait = running.settings.max_wait
         outage = self._connectivity.tick(running.tasks.values(), max_wait, running.is_paused)

@@ -36,12 +36,9 @@ class RunningTask:
         return self.address is not None
 
     @property
-    def rows_left(self) -> int:
-        return self.rows - (sum(self.progress.reasons.values()) if self.progress else 0)
-
-    @property
     def is_fetching(self) -> bool:
-        return not (self.has_ended or self.is_evicted or self.sealed) and self.rows_left > 0
+        done = sum(self.progress.reasons.values()) if self.progress else 0
+        return not (self.has_ended or self.is_evicted or self.sealed) and done < self.rows
 
     def stop(self) -> None:
         """It seals what it has. Its other rows go back unspent."""

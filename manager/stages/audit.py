@@ -7,7 +7,7 @@ answers, and the rows to ask again go to the front of the queue. That repeats un
 import functools
 import time
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -45,7 +45,7 @@ class _Batch:
 class _AuditPart(PendingPartition):
     brief: Brief
     left: dict[int, int]  # by row, its position
-    silent: set[int]  # rows
+    silent: dict[int, str]  # by row, its reason
     is_impatient: bool = False  # its task was stopped, as only silent rows seemed to be left
 
 
@@ -114,15 +114,19 @@ class AuditedPartitions(PendingPartitions):
     def put_back(self, part: PendingPartition) -> None:
         self._has_news = True
         if isinstance(part, _AuditPart) and part.is_impatient:
-            self._batch_of[part.index].silent.update(part.silent & part.left.keys())
+            self._batch_of[part.index].silent.update(part.silent.keys() & part.left.keys())
             part.left = {row: place for row, place in part.left.items() if row not in part.silent}
-            part.rows_left, part.silent, part.is_impatient = len(part.left), set(), False
+            part.rows_left, part.silent, part.is_impatient = len(part.left), {}, False
         super().put_back(part)
 
-    def has_waited_enough(self, part: PendingPartition, rows_left: int, seconds: float) -> bool:
-        if not isinstance(part, _AuditPart) or not 0 < rows_left <= len(part.silent):
+    def has_waited_enough(
+        self, part: PendingPartition, done: Mapping[str, int], seconds: float
+    ) -> bool:
+        if not isinstance(part, _AuditPart) or part.is_impatient:
             return False
-        if part.is_impatient:  # it has been stopped already
+        # A task reports only counts. Some silent hosts fail at once, as those without a name do.
+        silent_left = len(part.silent) - sum(done.get(why, 0) for why in set(part.silent.values()))
+        if not 0 < part.rows_left - sum(done.values()) <= silent_left:
             return False
         patience = max(_LEAST_PATIENCE, _PATIENCE_SHARE * (time.monotonic() - self._began))
         part.is_impatient = seconds > patience
@@ -156,7 +160,8 @@ class AuditedPartitions(PendingPartitions):
         latest = {answer.row: answer for answer in answers}
         # A host that stays silent has given the same answer again.
         echoes = [latest[row] for row in batch.silent.elements() if row in latest]
-        found = review(answers + echoes, self._evidence, len(source.lines))
+        rows_in_all = sum(writer.info.partition_rows[index] for index in partitions)
+        found = review(answers + echoes, self._evidence, rows_in_all)
         if len(self._batches) > 1:
             self._crosscheck.add(batch.number, source.lines)
         batch.counts = found.counts
@@ -208,5 +213,5 @@ class AuditedPartitions(PendingPartitions):
             is_audit=True,
             brief=brief,
             left=left,
-            silent=found.silent & left.keys(),
+            silent={answer.row: answer.reason for answer in asked if answer.row in found.silent},
         )

@@ -3,7 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -89,8 +89,10 @@ class Pending:
         """A blocking step that may queue more work. `busy` are the partitions that have a task."""
         return None
 
-    def has_waited_enough(self, part: PendingPartition, rows_left: int, seconds: float) -> bool:
-        """Whether to stop its task, which has run for `seconds`."""
+    def has_waited_enough(
+        self, part: PendingPartition, done: Mapping[str, int], seconds: float
+    ) -> bool:
+        """Whether to stop its task, which has `done` these outcomes in `seconds`."""
         return False
 
     def brief(self, part: PendingPartition) -> Brief:
