@@ -336,11 +336,3 @@ def _upgraded(lines: pa.Table, rules: dict[int, Rule], dataset: Dataset) -> pa.T
             "item": in_hex("sha256"),
         }
     )
-
-
-class RemovedRows:
-    def __init__(self, folder: Path, info: Any) -> None:
-        self._takedowns = Takedowns.read(Dataset(folder, info))
-
-    def whys(self, rows: pa.ChunkedArray) -> pa.Array:
-        return pc.if_else(self._takedowns.has_rows(rows), "", None)

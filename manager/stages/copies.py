@@ -105,8 +105,6 @@ def pending_takedowns(writer: Writer) -> PendingCopies:
 
 def with_takedowns(copy: pa.Table, is_removed: Mask) -> pa.Table:
     """These rows of `copy` lose their item, and get the outcome `taken_down`."""
-    if isinstance(is_removed, pa.Array):
-        is_removed = np.asarray(is_removed.is_valid(), np.bool_)
     if not is_removed.any():
         return copy
     outcome = {hint("reason"): Reason.TAKEN_DOWN.value}
