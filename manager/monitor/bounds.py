@@ -70,7 +70,7 @@ _SMALL_HOSTS = Bound(
 _DISK = Bound("disk", "Bound by the workers' disk: write to a faster one, or add machines.")
 _LINK = Bound(
     "link",
-    "Bound by the workers' network link, as several hosts slow down together: "
+    "Bound by the workers' network link or its router, as several hosts slow down together: "
     "use a faster link, or add machines elsewhere.",
 )
 _RELAYING = Bound(
@@ -143,6 +143,9 @@ def _our_bound(
     ]
     if sending and fmean(disk_wait for _, disk_wait in sending) > _DISK_BOUND_ABOVE:
         return _DISK
+    reports = (task.progress.report for task in tasks if task.progress)
+    if any(report and report.is_link_full for report in reports):
+        return _LINK
     are_busy = 2 * sum(is_busy for is_busy, _ in sending) > len(sending)
     is_spent = are_busy or bound is HostBound.WORKER
     has_idle_cores = not snapshot.waiting and len(snapshot.tasks) < snapshot.slots

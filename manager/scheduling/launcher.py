@@ -210,6 +210,7 @@ class TaskLauncher:
             is_audit=partition.is_audit,
             repeated=brief.repeated,
             stand_ins=brief.stand_ins,
+            earlier_audits=brief.earlier_audits,
             held=brief.held,
             blocklist=blocklist,
             share=1 / self._engine.slots,

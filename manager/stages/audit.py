@@ -6,13 +6,12 @@ answers, and the rows to ask again go to the front of the queue. That repeats un
 
 import functools
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from flowdc.format.audit import AuditCounts
 from flowdc.format.summary import Summary
@@ -173,10 +172,12 @@ class AuditedPartitions(PendingPartitions):
         if to_ask:
             self._due.add(batch)
             canaries = source.canaries({latest[row].host for row in to_ask})
-            asked = lines.filter(pc.is_in(lines["row"], pa.array(to_ask, pa.int64())))
-            for index in pc.unique(asked["partition"]).to_pylist():
-                rows = asked.filter(pc.field("partition") == index)["row"].to_pylist()
-                part = self._part(index, [latest[row] for row in rows], found, source, canaries)
+            by_partition: dict[int, list[Answer]] = defaultdict(list)
+            for index, answer in zip(lines["partition"].to_numpy().tolist(), answers, strict=True):
+                if answer.row in to_ask:
+                    by_partition[index].append(answer)
+            for index, asked in by_partition.items():
+                part = self._part(index, asked, found, source, canaries)
                 batch.parts.append(part)
                 self.put_back(part)
 
@@ -188,6 +189,7 @@ class AuditedPartitions(PendingPartitions):
         source: Answers,
         canaries: dict[str, str],
     ) -> _AuditPart:
+        """`asked` has all the answers so far of the rows to ask."""
         writer, host_of = self._writer, {answer.row: answer.host for answer in asked}
         planned = self._column(index, "row")
         positions = np.flatnonzero(np.isin(planned, list(host_of)))
@@ -201,6 +203,7 @@ class AuditedPartitions(PendingPartitions):
             known_hosts=self.known_hosts | hosts,
             repeated={digest: canaries.get(host_of[row]) for row, digest in held.items()},
             stand_ins=sorted(self._evidence.stand_ins.intersection(held.values())),
+            earlier_audits=min(Counter(answer.row for answer in asked).values()) - 1,
             held={left[row]: digest for row, digest in held.items()},
         )
         self._standing[index] = writer.dataset.standing(writer.shards.of(index)).reasons

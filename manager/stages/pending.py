@@ -45,6 +45,7 @@ class Brief:
     known_hosts: dict[str, KnownHost]
     repeated: dict[str, str | None] = field(default_factory=dict)
     stand_ins: list[str] = field(default_factory=list)
+    earlier_audits: int = 0
     held: dict[int, str] = field(default_factory=dict)
 
 

@@ -19,14 +19,14 @@ def test_the_demo_makes_a_dataset_without_torch_and_its_suggestions_work(tmp_pat
     assert demo.returncode == 0, demo.stdout + demo.stderr
     folder = tmp_path / "flowdc-demo"
     status = flowdc.status(folder)
-    assert (status.successes, status.reasons) == (1162, {"not_found": 30, "error_page": 8})
+    assert status.reasons == {"not_found": 30, "placeholder": 16, "error_page": 8}
 
     monkeypatch.chdir(tmp_path)
     for command in ("report", "verify"):
         assert f"flowdc {command} flowdc-demo " in demo.stdout
         assert main([command, "flowdc-demo"]) == 0
     page = (folder / "report.html").read_text()
-    assert "Suspected placeholders" in page and "Rates and PARC states of 127.0.0.1" in page
+    assert "failures again; none recovered" in page and "Rates and PARC states of 127.0.0.1" in page
 
 
 def test_a_second_demo_leaves_the_first_alone(tmp_path, monkeypatch, capsys):

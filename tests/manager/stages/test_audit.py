@@ -8,7 +8,7 @@ import flowdc
 from flowdc.manager.stages import audit, order
 from tests.support.datasets import tar_members
 from tests.support.origin import Origin, photo, reply
-from tests.support.runs import assert_all_photos, download
+from tests.support.runs import LOCAL_WORKERS, Site, assert_all_photos, download
 
 GONE, STAND_IN, TWIN = reply(404), reply(200, photo("unavailable")), reply(200, photo("twin"))
 
@@ -117,6 +117,24 @@ def test_a_placeholder_that_no_task_and_no_batch_sees_twice_is_found(host, tmp_p
     status = fetch(host, 30, tmp_path, chunk_size=10, grouping="standard")
     assert status.finished and status.reasons == {"placeholder": 3}
     assert items(tmp_path) == {row: photo(row) for row in range(30) if row % 10 != 5}
+
+
+@pytest.mark.slow
+def test_a_cluster_takes_an_uploaded_placeholder_out(host, tmp_path, bucket):
+    host.unknown, host.now = STAND_IN, {1: GONE} | dict.fromkeys([4, 9, 14], STAND_IN)
+    with Site(tmp_path, host.photo_urls(20)) as site:
+        site.finish(LOCAL_WORKERS, "--upload", bucket)
+    status = flowdc.status(bucket)
+    assert status.finished and status.reasons == {"placeholder": 3, "not_found": 1}
+    assert status.audit.stand_ins == 1 and flowdc.verify(bucket).samples == 16
+
+
+def test_tars_that_cannot_be_rewritten_get_no_second_item(host, tmp_path):
+    host.unknown, host.now = STAND_IN, dict.fromkeys([4, 9, 14], STAND_IN)
+    (there := tmp_path / "there").mkdir()
+    upload = {"upload": str(there), "upload_command": "cp {file} {url}"}
+    status = fetch(host, 20, tmp_path / "out", **upload)
+    assert status.finished and len(items(there)) == status.successes == 18
 
 
 def test_the_audit_does_not_wait_for_a_host_that_stays_silent(host, tmp_path, monkeypatch):
