@@ -56,11 +56,13 @@ class Backpressure(Generic[H]):
             del self._guests[target]
         return source, now - since
 
-    def holds_back(self, host: H, now: float) -> bool:
+    def holds_back(self, host: H, now: float, in_flight: int = 0) -> bool:
         """Never while others' rows wait at `host`, or two hosts could hold back each other."""
         if not (outflow := self._outflows.get(host)) or host in self._guests:
             return False
-        return outflow.waiting >= (1 if outflow.is_late else MIN_BACKLOG + outflow.sent_lately(now))
+        # Requests on their way will join a queue that there is.
+        backlog = outflow.waiting and outflow.waiting + in_flight
+        return backlog >= (1 if outflow.is_late else MIN_BACKLOG + outflow.sent_lately(now))
 
     def is_stalled(self, host: H, now: float) -> bool:
         return self.holds_back(host, now) and now - self._outflows[host].sent_at > HORIZON

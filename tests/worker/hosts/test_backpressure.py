@@ -20,3 +20,14 @@ def test_two_hosts_never_hold_back_each_other():
     assert pressure.holds_back("a", 0)
     pressure.on_forwarded(("b", 0), "b", "a", 0)
     assert not pressure.holds_back("a", 0)
+
+
+def test_rows_that_waited_too_long_do_not_make_their_target_look_fast():
+    pressure = Backpressure()
+    for row in range(30):
+        pressure.on_forwarded(row, "source", "target", 0)
+    for row in range(29):
+        pressure.on_left(row, 2)
+    assert pressure.holds_back("source", 2)
+    pressure.on_left(29, 2)
+    assert not pressure.holds_back("source", 2, in_flight=5)
