@@ -144,6 +144,10 @@ def lift(
 ) -> Removal:
     """End the rule with this number. The next download fetches the rows that no other forbids."""
     settings = make_settings(processes=processes, quiet=quiet, dry_run=dry_run)
+    if open_export(output):
+        raise InputError(
+            "An export cannot get samples back. Lift the rule in its source, and export again."
+        )
     removal = Removal(rule=rule, freed=0)
     with _changing(output_folder(output), settings, removal) as (writer, draft):
         standing = writer.takedowns

@@ -15,13 +15,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from flowdc.caches import delete_copies
 from flowdc.errors import DatasetError, InputError
 from flowdc.format.dataset import Dataset
 from flowdc.format.info import Columns, DatasetInfo, ManifestInfo, read_info
 from flowdc.format.names import INDEX_FILE, INFO_FILE, REPORT_FILE, tar_name
-from flowdc.format.secrets import without_secrets
+from flowdc.format.secrets import public_urls, without_secrets
 from flowdc.manager.dataset.change import Change, Draft, apply_change, finish_change
 from flowdc.manager.dataset.damaged import keep_copy_of_tar, purge_taken_down
 from flowdc.manager.dataset.description import describe
@@ -155,6 +157,12 @@ class Writer:
     def rows(self, index: int) -> pa.Table:
         """A partition's rows as they may be published: without their URLs' secrets."""
         return without_secrets(read_partition(self.partition_path(index)))
+
+    def urls_to_request(self, index: int, lines: pa.Table) -> pa.ChunkedArray:
+        """Those of a partition's ledger lines, with their secrets. Null where a row has moved."""
+        planned = pq.read_table(self.partition_path(index), columns=["row", "url"])
+        urls = planned["url"].take(pc.index_in(lines["row"], planned["row"]))
+        return pc.if_else(pc.equal(public_urls(urls), lines["url"]), urls, None)
 
     def draft(self) -> Draft:
         return Draft(self.folder, self.info, self.plan)

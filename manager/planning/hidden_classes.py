@@ -11,9 +11,12 @@ from flowdc.manager.planning.row_forms import RowForms
 
 
 def hide_emptied_classes(draft: Draft, forms: RowForms, takedowns: Takedowns) -> None:
-    """Also gives a class its name back once it has rows again. A pinned list is not the rows'."""
+    """Also gives a class its name back once it has rows again.
+
+    A pinned list tells nothing of the rows, and the splits of an export must keep the same list.
+    """
     info = draft.revised_info
-    if not info.columns.label or info.has_pinned_classes:
+    if not info.columns.label or info.has_pinned_classes or info.is_export:
         return
     emptied: set[int] = set()
     in_use: dict[int, str | None] = {}

@@ -19,6 +19,7 @@ from flowdc.manager.dataset.damaged import purge_taken_down
 from flowdc.manager.dataset.sameness import differing_cells
 from flowdc.manager.dataset.takedowns import Rule, Takedowns
 from flowdc.manager.dataset.writer import Writer
+from flowdc.manager.planning.hidden_classes import hide_emptied_classes
 from flowdc.manager.planning.removal_search import Search
 from flowdc.manager.planning.row_forms import RowForms
 from flowdc.storage import open_store
@@ -83,6 +84,7 @@ def clean_earlier_format(writer: Writer, draft: Draft) -> None:
         )
     if writer.takedowns and draft.takedowns is None:
         draft.takedowns = writer.takedowns
+        hide_emptied_classes(draft, RowForms(writer, draft), writer.takedowns)
     if draft.is_revision or not writer.dataset.is_finished(writer.shards.summaries()):
         draft.info = dataclasses.replace(draft.info, format_version=FORMAT_VERSION)
 
