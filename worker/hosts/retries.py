@@ -154,6 +154,8 @@ class Retries(Generic[T]):
             # The sample goes at once, as an overload lasts until a row of it has recovered.
             # Where little has been served, a second try would meet the same, and tell nothing.
             return 2 if controller.traffic.served > 1 else 1, 0.0
+        if not controller.blame.is_mostly_true(signal):
+            return tries + EXTRA_REFUSALS, REFUSAL_DELAY
         is_calm = controller.caps.rate_bound is Bound.REFUSALS  # in an audit, under a known limit
         return 1 if is_calm and signal not in self._good_row_failed else 2, REFUSAL_DELAY
 
