@@ -138,9 +138,9 @@ class Twins:
     """Samples that have the same bytes, before or after resizing, or the same manifest row."""
 
     def __init__(self, scratch: Path | None = None) -> None:
-        self._count = 0
+        self._count, folder = 0, None if scratch is None else str(scratch)
         self._buckets = [
-            tempfile.SpooledTemporaryFile(_BUCKET_MEMORY, dir=scratch)  # noqa: SIM115
+            tempfile.SpooledTemporaryFile(_BUCKET_MEMORY, dir=folder)  # noqa: SIM115
             for _ in range(_BUCKETS)
         ]
 

@@ -50,7 +50,7 @@ def asked_classes(options: PlanOptions, columns: Columns) -> list[str] | None:
             f"{where} is neither a file nor a dataset. Give a file with a name on each line, "
             "the folder that a download wrote to, or one split of an export."
         ) from None
-    except ValueError as error:
+    except (ValueError, OSError) as error:
         raise InputError(f"{where} cannot be used: {error}") from None
     return names
 
@@ -80,7 +80,8 @@ def _dataset_classes(location: str) -> list[str] | None:
 
 def _file_classes(location: str, label_column: str) -> list[str]:
     folder, name = os.path.split(location)
-    content = open_store(folder).read(name, size=_MAX_BYTES + 1)
+    with open_store(folder).open(name) as file:
+        content = file.read(_MAX_BYTES + 1)
     text, suffix = decode_text(content), os.path.splitext(name)[1].lower()
     if len(content) > _MAX_BYTES or re.search("[\0-\x08]", text):
         raise ValueError(f"it is not a text of up to {_MAX_BYTES:,} bytes. {_LAYOUT}")

@@ -11,6 +11,7 @@ from flowdc.cli import main
 from flowdc.errors import InputError
 from flowdc.loaders import DataCoordinator, DataStream, MixedDataset, ShardDataset
 from flowdc.manager.planning.classes import Classes, KnownClasses
+from flowdc.storage import open_store
 from tests.support.living import fetch, photo_rows
 from tests.support.samples import numbered_dataset
 
@@ -111,6 +112,16 @@ def test_a_wrong_list_is_refused(tmp_path, name, content, complaint):
         (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=complaint):
         planned(tmp_path, ["oak"], classes=tmp_path / name)
+
+
+@pytest.mark.slow
+def test_a_list_or_a_dataset_may_be_on_s3(tmp_path, bucket):
+    source = numbered_dataset(tmp_path / "source", 2, labels=["ash", "oak"])
+    (tmp_path / "c.txt").write_text("ash\nelm\noak\n")
+    for path in (source / "dataset.json", tmp_path / "c.txt"):
+        open_store(bucket).put(path, path.name)
+    assert planned(tmp_path, ["oak"], classes=bucket)[1] == [1]
+    assert planned(tmp_path, ["oak"], classes=f"{bucket}/c.txt")[1] == [2]
 
 
 def test_the_flag_and_a_config_pin_the_classes_of_the_chosen_rows(tmp_path):
