@@ -25,7 +25,9 @@ from flowdc.worker.hosts.table import HostTable
 from flowdc.worker.hosts.transport import Answer, Transport, Trip
 from flowdc.worker.process.network import NetworkMonitor, is_network_failure
 
-_STALE_AFTER = 2.0  # seconds in a queue, after which a signed URL may have expired
+# A signed URL may expire while it waits in our queue. That is suspected once it has waited nearly
+# as long as any row that the host has served, within these bounds in seconds.
+_MIN_STALE_AFTER, _MAX_STALE_AFTER, _NEARLY = 0.25, 2.0, 0.8
 _EXPIRED = (Reason.EXPIRED, Reason.FORBIDDEN, Reason.CLIENT_ERROR, Reason.NOT_FOUND)
 _PAGES = (Reason.ERROR_PAGE, Reason.CHALLENGE)
 _BLOCK_PAGE = (*_PAGES, Reason.FORBIDDEN, Reason.RATE_LIMITED)
@@ -159,6 +161,7 @@ class Judge:
             return Signal.REDIRECTED if answer.location else Signal.ANSWERED
         if job.route and (source := self._table.peek(job.route.first_url.origin.host)):
             source.leads_to_items = True
+            session.longest_wait_served = max(session.longest_wait_served, job.route.waited)
         weigh = self._findings.on_canary_item if request.is_canary else self._findings.on_item
         if (signal := weigh(job, answer.digest)) is Signal.SUCCESS:
             return signal
@@ -257,8 +260,9 @@ class Judge:
             is_block_page = target.queue.served <= 1  # its first copy has counted as served
         if is_block_page and self._blames_source(job, failure, now):
             return True
-        is_stale = job.route.waited > _STALE_AFTER and not job.restarts
-        if is_stale and failure.reason in _EXPIRED:
+        stale_after = max(_MIN_STALE_AFTER, _NEARLY * target.longest_wait_served)
+        is_stale = job.route.waited > min(stale_after, _MAX_STALE_AFTER)
+        if is_stale and failure.reason in _EXPIRED and job.restarts < MAX_RESTARTS:
             job.restart()
             self._scheduler.add(job, now)
             return True

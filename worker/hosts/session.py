@@ -47,6 +47,7 @@ class HostSession:
         self.jobs_seen = 0
         self.has_own_rows = False
         self.leads_to_items = False  # by its redirects
+        self.longest_wait_served = 0.0  # seconds that a redirected row waited here, and then came
         self.scheduled_at: float | None = None
         self.last_failure = _NEVER_ANSWERED
         self.unreachable_at = -math.inf  # its latest failure that the network may have caused
@@ -138,8 +139,10 @@ class HostSession:
             self._failures.append((job, objection))
         else:
             has_parked = bool(self.parked_by) and job.first_url in self.parked_by
-            # A redirected row goes ahead of the host's own rows, but not of others like it.
-            is_urgent = bool(job.decoy_for) or (job.route is not None and self.has_own_rows)
+            # A redirected row goes ahead of the host's own rows, but not of others like it,
+            # unless its signature may have expired in this queue before.
+            goes_ahead = job.route is not None and (self.has_own_rows or job.restarts > 0)
+            is_urgent = bool(job.decoy_for) or goes_ahead
             self.queue.add(job, first=is_urgent, has_parked=has_parked)
 
     def _shared(self, job: Job, verdict: Verdict) -> Rejected:
