@@ -11,7 +11,7 @@ class HostNotes:
 
     robots: dict[str, tuple[str, float]] = field(default_factory=dict)  # URL: text, time fetched
     failure: tuple[str, str] | None = None  # the reason and message of the host's last failure
-    canaries: list[str] = field(default_factory=list)  # URLs that worked
+    canaries: dict[str, str | None] = field(default_factory=dict)  # URL that worked: its sha256
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,10 @@ class Probes(Generic[T]):
         self._last_job = request.job
         return request
 
+    def drop_canary(self, job: T) -> None:
+        if job in self.canaries:
+            self.canaries.remove(job)
+
     def _choose(self, now: float) -> Request[T]:
         controller, jobs = self._controller, self._jobs
         breaker, self.has_probed = controller.breaker, True

@@ -2,7 +2,6 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any, Generic
 
@@ -18,24 +17,21 @@ from flowdc.parc import (
     State,
     Verdict,
 )
-from flowdc.parc.breaker import FIRST_WAIT, SUSPICIOUS_RUN, WAIT_PER_JOB
 from flowdc.parc.caps import Caps
 from flowdc.parc.controller import HostController
-from flowdc.parc.events import DEAD_ENDS, DENIALS, T
+from flowdc.parc.events import T
 from flowdc.parc.readings import bound_of, learned_of, memory_of, reading_of
 from flowdc.parc.record import HostRecord
 from flowdc.protocol.leases import Lease
 from flowdc.worker.hosts.probes import Probes
-from flowdc.worker.hosts.retries import Retries
-from flowdc.worker.hosts.waiting import PROVISIONAL, WaitingJobs
+from flowdc.worker.hosts.verdicts import Verdicts
+from flowdc.worker.hosts.waiting import WaitingJobs
 
-FEW_REQUESTS = 3  # a host's first answers are mostly to robots.txt
 # The shares of a host's limit that the audits of a row use, one after the other. Where refusals
 # look like dead links, the estimate of that limit is too high, and rows go on recovering.
 CALM = (0.9, 0.6, 0.4)
 SMALL_BODY = 65_536  # bytes that a new connection brings in a round trip or two
-_NO_FAILURES = (Signal.ANSWERED, Signal.REDIRECTED, Signal.FORWARDED)
-_SUCCESS, _DONE, _BACKOFF = Signal.SUCCESS, Verdict.DONE, State.BACKOFF  # quicker to look up
+_SUCCESS, _BACKOFF = Signal.SUCCESS, State.BACKOFF  # quicker to look up
 
 
 class HostQueue(Generic[T]):
@@ -45,19 +41,26 @@ class HostQueue(Generic[T]):
     """
 
     def __init__(self, policy: Policy, *, now: float, name: str = "") -> None:
-        self.verdicts: list[tuple[T, Verdict]] = []  # for the worker to drain
-        self.at_stake = 0  # rows that wait outside the queue, as for its robots.txt
         self._controller, self._record = HostController(policy, name), HostRecord(now)
         self._jobs: WaitingJobs[T] = WaitingJobs()
-        self._retries = Retries(self._controller, self._jobs)
         self._probes = Probes(self._controller, self._jobs)
-        self._dataset_rows = 0
+        self._verdicts = Verdicts(self._controller, self._jobs, self._probes)
+        self.verdicts = self._verdicts.given  # for the worker to drain
         self._calm: float | None = None
         self._offset = -now  # from the caller's clock to the host's
 
     @property
     def policy(self) -> Policy:
         return self._controller.caps.policy
+
+    @property
+    def at_stake(self) -> int:
+        """The rows that wait outside the queue, as for its robots.txt."""
+        return self._verdicts.outside
+
+    @at_stake.setter
+    def at_stake(self, rows: int) -> None:
+        self._verdicts.outside = rows
 
     @property
     def canaries(self) -> deque[T]:
@@ -110,7 +113,7 @@ class HostQueue(Generic[T]):
         else:
             self._jobs.fresh.append(job)
         if self._controller.state is State.BACKOFF:
-            self._end_if_over()
+            self._verdicts.end_all_if_over()
 
     def drain(self) -> list[T]:
         """Take out all waiting jobs, which get no verdict."""
@@ -122,8 +125,7 @@ class HostQueue(Generic[T]):
         self._controller.breaker.on_item()
 
     def drop_canary(self, job: T) -> None:
-        if job in self.canaries:
-            self.canaries.remove(job)
+        self._probes.drop_canary(job)
 
     def recall(self, learned: Learned) -> None:
         """Begin with what an earlier run learned."""
@@ -157,7 +159,7 @@ class HostQueue(Generic[T]):
             controller.set_caps(Caps(caps.policy, caps.share, self._calm * limit.estimate))
         if controller.loss_check_at - self._offset <= now:
             controller.look_for_loss(clock, self.waiting)
-            self._settle(clock)
+            self._verdicts.settle()
         if self.ready_at() > now:
             return None
         if not jobs.fresh and not self.in_flight:
@@ -195,30 +197,27 @@ class HostQueue(Generic[T]):
         is suspect but could be stored, so its verdict cannot wait.
         """
         record, controller, clock = self._record, self._controller, now + self._offset
-        is_over = True
+        verdicts, is_over = self._verdicts, True
         if signal is _SUCCESS:
             self._probes.canaries.append(request.job)
             self._probes.doubts_forwards = False
             controller.on_item(latency)
             record.successes += 1
             record.latency += latency
-            self._on_served(request, clock, _response_time(request, clock, latency, size), lagged)
-            self._on_done(request, clock)
+            seconds = _response_time(request, clock, latency, size)
+            verdicts.on_served(request, clock, seconds, lagged)
         elif signal is Signal.UNSENT:
-            self._on_unsent(request)
+            verdicts.on_unsent(request)
             return True
         else:
-            signal = self._as_far_as_we_can_tell(request, signal)
-            if signal in _NO_FAILURES:
-                self._on_no_item(request, signal, clock, latency, lagged)
-            else:
-                is_over = self._on_suspect(request, signal, clock, retry_after, has_item)
+            if not verdicts.on_no_item(request, signal, clock, latency, lagged):
+                is_over = verdicts.on_suspect(request, signal, clock, retry_after, has_item)
             record.refusals += signal is Signal.REFUSED
             record.next_tick = now
         if quota or controller.allowance.remaining is not None:
             controller.on_quota(request, quota, clock)
         if (self._jobs.held and signal is not Signal.REDIRECTED) or controller.state is _BACKOFF:
-            self._settle(clock)
+            verdicts.settle()
         record.requests += 1
         if now >= record.next_tick:
             record.tick(now, self._shown_state, controller.rate)
@@ -229,8 +228,8 @@ class HostQueue(Generic[T]):
         self._controller.reopen(request)
         self._jobs.record(request.job).was_forwarded = True
         self._probes.doubts_forwards = True
-        self._on_suspect(request, signal, now + self._offset, None, False)
-        self._settle(now + self._offset)
+        self._verdicts.on_suspect(request, signal, now + self._offset, None, False)
+        self._verdicts.settle()
 
     def withdraw(self, request: Request[T]) -> None:
         """The worker dropped the request and keeps the job, which gets no verdict."""
@@ -249,7 +248,7 @@ class HostQueue(Generic[T]):
         controller, clock = self._controller, now + self._offset
         controller.set_caps(Caps(self.policy, lease.share))
         self._record.skip_to(now)
-        self._dataset_rows = lease.at_stake or self._dataset_rows
+        self._verdicts.dataset_rows = lease.at_stake or self._verdicts.dataset_rows
         if lease.has_company:
             controller.expect_company(clock)
         if lease.lessons:
@@ -261,7 +260,7 @@ class HostQueue(Generic[T]):
         controller.resume(memory, clock)
         self._jobs.shift(memory.reading.clock - clock)
         self._offset = memory.reading.clock - now
-        self._end_if_over()
+        self._verdicts.end_all_if_over()
 
     def bound(self, now: float) -> Bound:
         return bound_of(self._controller, now + self._offset)
@@ -287,148 +286,6 @@ class HostQueue(Generic[T]):
         """At a fixed rate, what the estimators find steers nothing."""
         state = self._controller.state
         return State.PROBE_BW if self.policy.fixed_rate and state is not State.BACKOFF else state
-
-    @property
-    def _stake(self) -> int:
-        return max(self.waiting + self.at_stake + 1, self._dataset_rows)
-
-    @property
-    def _is_refusal_of_host(self) -> bool:
-        """Otherwise this host's refusals mostly belong to single URLs."""
-        controller = self._controller
-        return controller.breaker.run > 1 or controller.blame.is_passing(Signal.REFUSED)
-
-    def _as_far_as_we_can_tell(self, request: Request[T], signal: Signal) -> Signal:
-        if request.is_canary and signal in (Signal.REDIRECTED, Signal.FORWARDED):
-            return Signal.PAGE  # a canary follows its redirects, and reports only a dead end
-        if signal not in DEAD_ENDS:
-            return signal
-        controller = self._controller
-        keeps_failing = request.is_canary and controller.breaker.failed_probes >= SUSPICIOUS_RUN
-        if keeps_failing and not controller.traffic.longest:
-            self.drop_canary(request.job)  # it is from an earlier run, and its link has died since
-        # Only a URL that is known to work can show that dead links are the host's fault.
-        return Signal.ANSWERED if self.canary is None else signal
-
-    def _typical(self, latency: float) -> float | None:
-        """Answers without an item are quick, but they are all that a redirector gives."""
-        has_served = self._controller.breaker.has_served
-        return latency if not has_served and self._record.requests >= FEW_REQUESTS else None
-
-    def _on_served(
-        self, request: Request[T], now: float, seconds: float | None, lagged: bool
-    ) -> None:
-        controller, jobs = self._controller, self._jobs
-        controller.on_answer(request, now, seconds, lagged)
-        if request.sent_at > jobs.worked_at and request.epoch == controller.epoch:
-            jobs.worked_at = request.sent_at
-
-    def _on_done(self, request: Request[T], now: float, *, is_forwarded: bool = False) -> None:
-        if request.is_canary:
-            return
-        if not is_forwarded:
-            self.verdicts.append((request.job, _DONE))
-        if self._jobs.records:
-            self._retries.on_answer(request.job, now, is_forwarded=is_forwarded)
-
-    def _on_suspect(
-        self, request: Request[T], signal: Signal, now: float, wait: float | None, has_item: bool
-    ) -> bool:
-        """Returns whether the job has no try left."""
-        controller, retries, job = self._controller, self._retries, request.job
-        if signal is Signal.PENDING:
-            if has_item:  # it may yet prove to be a refusal, and must not raise the rate
-                controller.withdraw(request)
-            else:
-                self._on_served(request, now, None, False)
-            is_over = not (request.is_canary or retries.ask_when_ready(job, now, wait or 0.0))
-        elif not request.is_canary and retries.believes(job, signal, self._stake):
-            controller.on_answer(request, now, None, False, denial=signal)
-            self._on_done(request, now)
-            return True
-        else:
-            is_over = self._on_failure(request, signal, now, wait)
-        if is_over and has_item:
-            self._end(job)
-        elif is_over:
-            self._jobs.hold(job)
-        return is_over
-
-    def _on_no_item(
-        self, request: Request[T], signal: Signal, now: float, latency: float, lagged: bool
-    ) -> None:
-        """For an answer that is no failure either."""
-        controller, is_forwarded = self._controller, signal is Signal.FORWARDED
-        if signal is Signal.REDIRECTED:
-            controller.on_redirect(request)
-            record, self._probes.follows_hop = self._jobs.record(request.job), True
-            record.first_hop = record.first_hop or request
-        elif is_forwarded and self._probes.doubts_forwards:
-            controller.on_redirect(request)
-        else:
-            self._on_served(request, now, self._typical(latency), lagged)
-            self._on_done(request, now, is_forwarded=is_forwarded)
-
-    def _on_failure(
-        self, request: Request[T], signal: Signal, now: float, wait: float | None
-    ) -> bool:
-        """Returns whether the job has no try left. It is then in no queue."""
-        controller, retries, job = self._controller, self._retries, request.job
-        breaker = controller.breaker
-        was_open, was_down = breaker.is_open, breaker.is_down
-        is_repeat = (record := self._jobs.records.get(job)) is not None and record.signal is signal
-        if request.is_canary:
-            retries.on_canary_failure(request, signal, now, self._stake)
-        else:
-            retries.on_failure(request, signal, now, self._stake)
-        is_down_now = breaker.is_down and not was_down
-        if is_down_now:
-            self._jobs.reopen_since(min(breaker.shut_at, self._jobs.worked_at))
-        if wait and signal is Signal.REFUSED and self._is_refusal_of_host:
-            # The job that met the limit first, or again right after a pause, may be its cause.
-            is_suspect = not request.is_canary and (not was_open or (is_repeat and is_down_now))
-            if is_suspect and retries.is_cause_of_pauses(job, wait):
-                return True
-            controller.pause(wait, now)
-            wait = None
-        return not (request.is_canary or retries.ask_again(request, now, wait or 0.0))
-
-    def _on_unsent(self, request: Request[T]) -> None:
-        self._controller.withdraw(request)
-        if request.is_canary:
-            self.drop_canary(request.job)
-        else:
-            self._end(request.job)
-
-    def _end(self, job: T) -> None:
-        self._jobs.records.pop(job, None)
-        self.verdicts.append((job, _DONE))
-
-    def _settle(self, now: float) -> None:
-        """Give verdicts to the jobs whose failure nothing can excuse any more."""
-        jobs, breaker = self._jobs, self._controller.breaker
-        if breaker.is_open:
-            self._end_if_over()
-        elif jobs.fresh or jobs.delayed or self.in_flight:
-            self._judge(jobs.confirm(jobs.worked_at, keep=PROVISIONAL), _DONE)
-        elif self.canary is None:
-            # With no URL that is known to work, only waiting can tell. Few jobs are not worth it.
-            has_waited = self._probes.has_probed or WAIT_PER_JOB * (self._stake - 1) < FIRST_WAIT
-            self._judge(jobs.confirm(math.inf if has_waited else jobs.worked_at), _DONE)
-        elif jobs.has_worked_since_failures:
-            self._judge(jobs.confirm(), _DONE)
-
-    def _end_if_over(self) -> None:
-        if verdict := self._controller.breaker.verdict:
-            records, jobs = self._jobs.records, self.drain()
-            # Where every row has been asked and denied, each has its own outcome.
-            if verdict is Verdict.GAVE_UP and not self.at_stake:
-                denied = [job for job in jobs if job in records and records[job].signal in DENIALS]
-                verdict = _DONE if len(denied) == len(jobs) else verdict
-            self._judge(jobs, verdict)
-
-    def _judge(self, jobs: Iterable[T], verdict: Verdict) -> None:
-        self.verdicts.extend((job, verdict) for job in jobs)
 
 
 def _response_time(request: Request[Any], now: float, latency: float, size: int) -> float | None:

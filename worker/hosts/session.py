@@ -113,13 +113,15 @@ class HostSession:
             self.last_failure = Rejected(Reason.named(notes.failure[0]), notes.failure[1])
         for url, file in notes.robots.items():
             self._transport.robots.put(url, RobotsFile(*file))
-        self.queue.canaries.extend(Job(url=url) for url in map(parse_url, notes.canaries) if url)
+        for text, digest in notes.canaries.items():
+            if canary := parse_url(text):
+                self.queue.canaries.append(Job(url=canary, digest=digest))
         return True
 
     def notes(self) -> HostNotes:
         urls = (f"{scheme}://{self.host}{ROBOTS_TARGET}" for scheme in ("http", "https"))
         files = {url: self._transport.robots.get(url) for url in urls}
-        canaries = (job.first_url for job in self.queue.canaries)
+        canaries = [job for job in self.queue.canaries if not job.first_url.origin.login]
         return HostNotes(
             robots={
                 url: (file.text, file.fetched_at)
@@ -127,7 +129,7 @@ class HostSession:
                 if file and len(file.text) <= _MAX_NOTED_ROBOTS
             },
             failure=(str(self.last_failure.reason), self.last_failure.message),
-            canaries=[str(url) for url in canaries if not url.origin.login],
+            canaries={str(job.first_url): job.digest for job in canaries},
         )
 
     def close(self) -> None:
