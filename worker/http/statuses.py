@@ -62,6 +62,7 @@ class StatusReader:
         may_have_expired = status in _MAY_MEAN_EXPIRED and not (answer.failure or is_robots)
         if may_have_expired and (sign := self._expiry_sign(response, url, sent, words)):
             answer.failure = Rejected(Reason.EXPIRED, f"HTTP {status}: {sign}")
+            answer.refuses_token = any(name.lower() == "authorization" for name in sent)
             return
         wait = self._wait(answer, response, host, words)
         answer.failure = answer.failure or failures.status_failure(
