@@ -55,7 +55,7 @@ class Answer:
     failure: Rejected | None = None
     retry_after: float | None = None  # the wait that a limit asks for, which concerns the host
     row_retry_after: float | None = None  # the wait that another error asks for
-    refuses_token: bool = False  # what has expired is a header that all its requests carry
+    refuses_token: bool = False  # the fault lies in a header that all its requests carry
     quota: Quota | None = None
     location: str | None = None
     cookies: Sequence[str] = ()  # a redirect's Set-Cookie lines

@@ -29,8 +29,11 @@ def expiry_sign(
     target: str, sent: dict[str, str], headers: MultiMapping[str], words: str
 ) -> str | None:
     """What shows that a refused request's credentials had expired. It never quotes them."""
-    if "expired" in ",".join(headers.getall("WWW-Authenticate", ())).lower():
+    challenge = ",".join(headers.getall("WWW-Authenticate", ())).lower()
+    if "expired" in challenge:
         return "the host says that the token has expired"
+    if "invalid_token" in challenge and "error_description" not in challenge:
+        return "the host says that the token is not valid, or no longer"
     is_long_page = len(words) > _LONGEST_ERROR_PAGE and "<html" in words.lower()
     if not is_long_page and _SAYS_EXPIRED.search(words):
         return "the host says that the token or signature has expired"

@@ -20,7 +20,6 @@ _MAY_MEAN_EXPIRED = (400, 401, 403, 410, 419, 498)
 _WORTH_DRAINING = 65_536  # an error page this short is cheaper than a new connection
 _WORDS = 4096  # bytes of a body that may explain its status
 _SAYS_LIMIT = re.compile(r"rate.?limit|too many requests", re.IGNORECASE)
-_SAYS_INVALID_TOKEN = re.compile(r"invalid_token(?!.*error_description)")
 
 
 class StatusReader:
@@ -28,7 +27,6 @@ class StatusReader:
 
     def __init__(self) -> None:
         self._always_ask_to_wait: set[str] = set()  # hosts that put Retry-After on every answer
-        self._took_our_token: set[str] = set()
 
     async def read(
         self,
@@ -48,8 +46,6 @@ class StatusReader:
         if "Retry-After" in headers and status in (200, 404):
             self._always_ask_to_wait.add(host)
         if 200 <= status < 300 and not answer.failure:
-            if sent and not is_robots and _has_bearer_token(sent):
-                self._took_our_token.add(host)
             return
         words = await _drain(response, deadline)
         is_redirect = status in _REDIRECTS or (status == 300 and "Location" in headers)
@@ -60,10 +56,12 @@ class StatusReader:
                 answer.failure = Rejected(Reason.BAD_REDIRECT, f"HTTP {status} without a Location")
             return
         may_have_expired = status in _MAY_MEAN_EXPIRED and not (answer.failure or is_robots)
-        if may_have_expired and (sign := self._expiry_sign(response, url, sent, words)):
+        if may_have_expired and (sign := expiry_sign(url.target, sent, headers, words)):
             answer.failure = Rejected(Reason.EXPIRED, f"HTTP {status}: {sign}")
             answer.refuses_token = any(name.lower() == "authorization" for name in sent)
             return
+        # An item that is closed to a valid token gets 403. With 401, the token itself is refused.
+        answer.refuses_token = may_have_expired and status == 401 and _has_bearer_token(sent)
         wait = self._wait(answer, response, host, words)
         answer.failure = answer.failure or failures.status_failure(
             status, headers, bool(wait), is_proxied
@@ -82,19 +80,6 @@ class StatusReader:
         is_routine = has_quota_left or host in self._always_ask_to_wait
         says_limit = response.status == 429 or (wait and _SAYS_LIMIT.search(words))
         return wait if says_limit or not is_routine else None
-
-    def _expiry_sign(
-        self, response: Response, url: Url, sent: dict[str, str], words: str
-    ) -> str | None:
-        if sign := expiry_sign(url.target, sent, response.headers, words):
-            return sign
-        # An item that is closed to a valid token gets 403. With 401, the token itself is refused.
-        if response.status == 401 and _has_bearer_token(sent):
-            if url.origin.host in self._took_our_token:
-                return "the host no longer takes the token"
-            if _SAYS_INVALID_TOKEN.search(response.headers.get("WWW-Authenticate", "")):
-                return "the host says that the token is not valid, or no longer"
-        return None
 
 
 def check_accepted(response: Response, body: Body, answer: Answer) -> None:

@@ -19,7 +19,6 @@ from tests.support.origin import Origin, head, make_certificate, photo, reply
 pytestmark = pytest.mark.slow
 
 PAST, FUTURE = 1_600_000_000, 9_000_000_000
-ITEM = reply(200, photo(0))
 QUOTA = ["X-RateLimit-Limit: 100", "X-RateLimit-Reset: 60"]
 
 
@@ -97,9 +96,9 @@ def test_what_has_expired_is_told_from_what_is_private(ask, answer, request_, re
     assert found.failure.reason == reason
 
 
-def test_a_token_that_was_taken_and_is_now_refused_has_expired(ask):
-    _, private, late = ask(ITEM, reply(403), reply(401), token="opaque")
-    assert (private.failure.reason, late.failure.reason) == ("forbidden", "expired")
+def test_401_refuses_the_token_and_403_an_item(ask):
+    answers = ask(reply(403), reply(401), token="opaque")
+    assert [answer.refuses_token for answer in answers] == [False, True]
 
 
 @pytest.mark.parametrize(
