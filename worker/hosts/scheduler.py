@@ -66,10 +66,14 @@ class Scheduler:
         if not self._may_send(now):
             return self._end_round(math.inf, now)
         is_due = heap and heap[0][0] <= now
-        if table.may_open and self._is_time_to_open(bool(is_due)):
-            self._openings_due = max(0, self._openings_due - 1)
+        is_newcomers_turn = self._openings_due or not is_due
+        if table.may_open and (line or (is_newcomers_turn and transport.can_connect())):
+            self._openings_due = max(0, self._openings_due - (not line))
             if opened := table.open_next(now):
                 self.update(opened, now)
+        elif line and is_newcomers_turn and transport.can_connect():
+            self._openings_due = max(0, self._openings_due - 1)
+            self._send(next(iter(line)), start, now)
         elif is_due:
             due, _, session = heapq.heappop(heap)
             if due != session.scheduled_at:
@@ -82,8 +86,6 @@ class Scheduler:
                 self._send(session, start, now)
             else:
                 line[session] = None
-        elif line and transport.can_connect():
-            self._send(next(iter(line)), start, now)
         else:
             return self._end_round(heap[0][0] if heap else math.inf, now)
         return True
@@ -161,11 +163,6 @@ class Scheduler:
         if self._table.failures:
             self._wake()
 
-    def _is_time_to_open(self, is_any_due: bool) -> bool:
-        if self._short_of_sockets:
-            return self._openings_due > 0
-        return (self._openings_due > 0 or not is_any_due) and self._transport.can_connect()
-
     def _send(self, session: HostSession, start: _Start, now: float) -> None:
         self._short_of_sockets.pop(session, None)
         session.scheduled_at = None
@@ -211,12 +208,14 @@ class Scheduler:
             return None
         may_open = self._table.may_open
         is_worth_connecting = queue.waiting >= _ROWS_PER_CONNECTION * queue.in_flight
-        if (may_open or self._is_busy or self._short_of_sockets) and not (
-            is_worth_connecting or self._transport.has_spare_connection(session.host)
-        ):
+        has_spare, others_wait = (
+            self._transport.has_spare_connection(session.host),
+            may_open or bool(self._short_of_sockets),
+        )
+        if (others_wait or self._is_busy) and not (is_worth_connecting or has_spare):
             self._blocked[session] = None
             return None
-        if may_open and queue.waiting >= _LARGE:
+        if queue.waiting >= _LARGE and (has_spare if self._short_of_sockets else may_open):
             self._openings_due = _OPENINGS_PER_REQUEST
         request = queue.next_request(now)
         if request and request.job.route and not request.is_canary:
