@@ -156,7 +156,7 @@ class Scheduler:
             self._idle.pop(session, None)
         else:
             self._idle[session] = None
-        if has_work and self._backpressure.holds_back(session, now):
+        if has_work and self._is_held_back(session, now):
             self._blocked[session] = None
         elif has_work and not lease.awaits_manager and self._schedule(session, now):
             self._wake()
@@ -170,6 +170,9 @@ class Scheduler:
             self._next_trial = now + PROBE_INTERVAL
             start(session, request)
             self._reschedule(session, now, now)
+
+    def _is_held_back(self, session: HostSession, now: float) -> bool:
+        return self._backpressure.holds_back(session, now, session.queue.in_flight)
 
     def _end_round(self, next_due: float, now: float) -> bool:
         self.next_due = next_due
@@ -200,7 +203,7 @@ class Scheduler:
     def _next_request(self, session: HostSession, now: float) -> Request[Job] | None:
         """None if the session must wait. It is then scheduled again, or an event will do that."""
         queue = session.queue
-        if not session.lease.may_send or self._backpressure.holds_back(session, now):
+        if not session.lease.may_send or self._is_held_back(session, now):
             self.update(session, now)
             return None
         if session.account and not session.account.spend(0):
