@@ -28,8 +28,9 @@ _NETWORK_REASONS = frozenset(
         Reason.PROXY_FAILED,
     }
 )
-# This machine's own answer, both without a route out and to an IPv6 host where it has only IPv4.
-_NO_ROUTE = os.strerror(errno.ENETUNREACH)
+# How the kernel and c-ares say that this machine has no way out. The first is also what a host
+# with only IPv6 gets on a machine with only IPv4.
+_NO_ROUTE = (os.strerror(errno.ENETUNREACH), "Could not contact DNS servers")
 
 GRACE = 0.2  # seconds in which ordinary requests may settle a doubt, and save a probe
 PROBE_INTERVAL = 1.0  # seconds, while the network is down
@@ -106,7 +107,7 @@ class NetworkMonitor:
         if not self.is_in_doubt:
             self._doubted_at = self._quiet_since = now
         self.failed_at, self._cause = now, failure.message
-        self._lacks_route |= _NO_ROUTE in failure.message
+        self._lacks_route |= any(words in failure.message for words in _NO_ROUTE)
         is_new = origin not in self._unreachable
         _push(self._unreachable, origin, now, UNLIKELY_DEAD)
         if self._can_ask(now) or self.is_down:

@@ -1,12 +1,15 @@
 """The monitor in virtual time: a list of hosts that answer stands in for the network."""
 
+import asyncio
 import errno
+import socket
 
 import pytest
 
 from flowdc.format.outcomes import Reason, Rejected
 from flowdc.protocol.network import Check, KnownGood, Reach
 from flowdc.urls import parse_url
+from flowdc.worker.http.dns_channels import Channels
 from flowdc.worker.http.failures import connect_failure
 from flowdc.worker.process.network import UNLIKELY_DEAD, NetworkMonitor
 
@@ -176,3 +179,21 @@ def test_one_host_without_a_route_fails_while_another_answers(answered):
     world.ask("ipv6-only", NO_ROUTE)
     world.wait(5)
     assert world.reach is Reach.UP and not world.monitor.is_in_doubt
+
+
+def test_a_resolver_that_cannot_be_contacted_is_no_fault_of_a_host():
+    async def ask_a_closed_port():
+        with socket.socket(type=socket.SOCK_DGRAM) as closed:
+            closed.bind(("127.0.0.1", 0))
+            server = f"127.0.0.1:{closed.getsockname()[1]}"
+        channels, replies = Channels(nameservers=[server]), asyncio.Queue()
+        channels.ask("a.test", socket.AF_INET, 1, replies.put_nowait)
+        reply = await replies.get()
+        await channels.close()
+        return Rejected(Reason.DNS_FAILURE, reply.error)
+
+    world = World()
+    world.monitor.on_known_good(KnownGood([]), world.now)
+    world.ask("a.test", asyncio.run(ask_a_closed_port()))
+    world.wait(5)
+    assert world.reach is Reach.DOWN and world.monitor.is_in_doubt
