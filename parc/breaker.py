@@ -94,11 +94,11 @@ class Breaker:
     adjacent: int = 0  # refusals with no other request between them
     failed_serial: int = 0
     answered_serial: int = 0
-    outages: int = 0
     tolerated_run: int = SUSPICIOUS_RUN
     shut_at: float = 0.0  # when the trouble that opened the circuit began
     back_at: float = -1.0  # when an outage last ended; what failed before was not for our pace
     failed_probes: int = 0
+    probe_signal: Signal = Signal.SUCCESS  # what the last of them met
     wait: float = FIRST_WAIT
     not_before: float = 0.0
 
@@ -179,8 +179,7 @@ class Breaker:
 
     def on_failed_probe(self, signal: Signal, now: float, patience: float) -> None:
         self._note(signal)
-        self.failed_probes += 1
-        self.outages += self.failed_probes == 1
+        self.failed_probes, self.probe_signal = self.failed_probes + 1, signal
         self.trip(Trip.PROBE_FAILED, now)
         deadline = self.shut_at + patience
         # One failed probe may be chance. But silence is slow to try again, and holds up the task.

@@ -19,8 +19,9 @@ from flowdc.parc.caps import Allowance, Caps
 from flowdc.parc.estimators.background import USUAL_ERRORS
 from flowdc.parc.estimators.blame import SAMPLE, Blame
 from flowdc.parc.estimators.latency import LatencyWindow
-from flowdc.parc.estimators.limits import Limits
+from flowdc.parc.estimators.limits import Limits, Shutout
 from flowdc.parc.estimators.loss import UNWITNESSED, LossDetector, overdue_after
+from flowdc.parc.estimators.sizes import Charges
 from flowdc.parc.estimators.traffic import Traffic
 from flowdc.parc.events import Policy, Quota, Request, Signal, T
 from flowdc.parc.memory import Learned, Lessons, Memory
@@ -46,7 +47,7 @@ class HostController:
         self.overloads = 0  # failures that were put down to our pace
         self.breaker, self.blame, self.pacer = Breaker(), Blame(), Pacer()
         self.traffic, self.limits, self.latency = Traffic(), Limits(), LatencyWindow()
-        self._loss = LossDetector()
+        self._loss, self._charges = LossDetector(), Charges()
         self.allowance = Allowance()
         self._probe: Request[Any] | None = None
         self._undo: tuple[Request[Any], Limits] | None = None  # in case a lost request is answered
@@ -75,9 +76,11 @@ class HostController:
         paused = self.breaker.not_before
         if (remaining := self.allowance.remaining) is not None and remaining <= in_flight:
             paused = math.inf if in_flight else max(paused, self.allowance.reset_at)
-        return max(pacer.next_at, pacer.gap_until, paused)
+        return max(pacer.next_at, paused)
 
     def look_for_loss(self, now: float, jobs: int) -> None:
+        if places := self._charges.newly_due(now, self.limits.sizes):
+            self._charge(places)
         for request in self._loss.newly_lost(
             now, self.traffic.longest, self.breaker.answered_serial
         ):
@@ -85,13 +88,14 @@ class HostController:
                 self._undo or (request, copy.deepcopy(self.limits)),
                 self.limits.cut_at,
             )
-            self._on_failure(request, Signal.SILENT, now, request, is_repeat=False, jobs=jobs)
+            is_repeat = self._loss.extends_stretch(request)
+            self._on_failure(request, Signal.SILENT, now, request, is_repeat=is_repeat, jobs=jobs)
             if self.limits.cut_at != cut_at or self.breaker.is_open:
                 self._undo = before
 
     @property
     def loss_check_at(self) -> float:
-        return self._loss.check_at
+        return min(self._loss.check_at, self._charges.check_at(self.limits.sizes))
 
     def send(self, job: T, is_canary: bool, now: float, *, is_retry: bool = False) -> Request[T]:
         caps, traffic, pacer, loss = self.caps, self.traffic, self.pacer, self._loss
@@ -114,20 +118,15 @@ class HostController:
             opens_connection, self.epoch,
         )  # fmt: skip
         if traffic.longest:
-            loss.on_send(request)
+            loss.on_send(request, is_probe=self.state is _BACKOFF)
         if self.state is _BACKOFF:
             self._probe = request
         else:
             self.limits.rate.on_send(request)
+            self.limits.ceiling.on_send(in_flight, now)
+            if self.limits.sizes.are_counted and not caps.is_fixed:
+                self._charges.on_send(request)
         return request
-
-    def leave_gap(self, places: int) -> None:
-        """Leave some places empty, so that a host at its limit has room for the next request.
-
-        They count as requests, and so the estimated rate makes up for them.
-        """
-        self.pacer.leave_gap(places, 1 / min(self.limits.rate.pace, self.caps.rate))
-        self.traffic.skip(places)
 
     def set_caps(self, caps: Caps) -> None:
         if caps.rate > self.caps.rate:  # the wait for the next request was set by the old cap
@@ -141,11 +140,12 @@ class HostController:
     def withdraw(self, request: Request[Any]) -> bool:
         """Returns whether the request had been taken for lost, and so has been counted."""
         self.in_flight -= 1
+        self._charges.on_end(request)
         if request is self._probe:
             self._probe = None
-        if was_lost := self._loss.on_end(request):
-            self._undo = None if self._undo and self._undo[0] is request else self._undo
-        return was_lost
+        if self._undo and self._undo[0] is request:  # the host had not dropped it after all
+            self.limits, self._undo = self._undo[1], None
+        return self._loss.on_end(request)
 
     def on_answer(
         self,
@@ -166,7 +166,6 @@ class HostController:
         elif request.rate < self.caps.rate:
             self.traffic.on_paced(now)
         if self._undo and self._undo[0] is request:
-            self.limits = self._undo[1]
             self._close_circuit(now)
             is_probe = False
         self.withdraw(request)
@@ -180,15 +179,7 @@ class HostController:
             self.breaker.on_answer(request, is_probe)
         if is_probe:
             if circuit is not Circuit.SUSPECT:
-                began, duration = self.breaker.shut_at, self.traffic.duration
-                self.limits.on_shutout_over(
-                    request.sent_at,
-                    began,
-                    duration,
-                    self.breaker.failed_probes,
-                    circuit is Circuit.PAUSED,
-                )
-                self.latency.restrict(2 * self.limits.rate.pace * duration)
+                self._come_back(request.sent_at, was_told=circuit is Circuit.PAUSED)
             self._follow_circuit()
         if request.sent_early:
             pacer.on_early_served()
@@ -198,6 +189,12 @@ class HostController:
         """Call it before `on_answer`, if the answer was an item."""
         self.breaker.on_item()
         self.traffic.on_item(latency)
+
+    def on_size(self, request: Request[Any], size: int, now: float) -> None:
+        """Call it before `on_answer` too, with the item's bytes."""
+        weight = self.limits.sizes.on_item(request.serial, size, now - request.sent_at)
+        if places := self._charges.on_end(request):
+            self._charge(weight - places)
 
     def on_redirect(self, request: Request[Any]) -> None:
         self.withdraw(request)
@@ -221,7 +218,10 @@ class HostController:
         is_weighed = request in self._loss.lost or self._on_failure(
             request, signal, now, first_hop or request, is_repeat=is_repeat, jobs=jobs
         )
-        self.withdraw(request)
+        if self._undo and self._undo[0] is request:
+            self._undo = None
+        if self.withdraw(request):
+            self._loss.on_timeout(request)
         return is_weighed
 
     def on_overload(self, request: Request[Any], signal: Signal, now: float) -> None:
@@ -237,9 +237,7 @@ class HostController:
         if limits.on_overload(request, now, self.traffic, signal in _DELIBERATE):
             self._fire(Event.RATE_CUT)
             self.pacer.on_cut(1 / limits.rate.pace, was_early=request.sent_early)
-            if (
-                limits.rate.period.count and limits.rate.runs.last
-            ):  # all will be refused for a while
+            if limits.rate.is_used_up:
                 self.breaker.trip(Trip.REFUSALS, now)
                 self.breaker.hold_until(now + FIRST_WAIT)
                 self._follow_circuit()
@@ -333,12 +331,25 @@ class HostController:
 
     def expect_company(self, now: float) -> None:
         self.latency.expect_company(now, self.traffic.duration)
+        self.limits.has_company = True
 
     @property
     def found_rate(self) -> float:
         """What the pacer and the window allow together."""
         duration = self.traffic.duration
         return min(self.limits.rate.pace, self.window / duration if duration else math.inf)
+
+    def _come_back(self, now: float, *, was_told: bool) -> None:
+        breaker, limits = self.breaker, self.limits
+        was_refused = was_told or breaker.probe_signal in _DELIBERATE
+        shutout = Shutout(breaker.shut_at, now, breaker.failed_probes, was_told, was_refused)
+        limits.on_shutout_over(shutout, self.traffic)
+        self.latency.restrict(2 * limits.rate.pace * self.traffic.duration)
+
+    def _charge(self, places: float) -> None:
+        """Take more places in the pace for a large item, or give some back for a small one."""
+        self.pacer.shift(places / self.limits.rate.pace, least_gap=1 / self.caps.rate)
+        self.limits.rate.evidence.extra += places
 
     def _timeout(self, is_retry: bool) -> float | None:
         if self.breaker.is_silent:
@@ -376,7 +387,7 @@ class HostController:
         if traffic.window_full_at >= request.sent_at:
             if 0 < limits.connections.cap <= self.window:
                 limits.on_served_at_cap(traffic.duration)
-            else:
+            elif self.window != limits.cap:
                 latency.widen()
         if self.state is _PROBE_BW and latency.is_filling and not limits.is_known:
             self._fire(Event.LIMIT_GONE)
@@ -431,5 +442,5 @@ class HostController:
     def _fit_window(self) -> None:
         is_narrow = self.state is State.PROBE_RTT or self.state is _BACKOFF
         window = (is_narrow and self.latency.probe_window) or self.latency.whole_window
-        cap = self.limits.connections.cap
+        cap = self.limits.cap
         self.window = cap if 0 < cap < window else window

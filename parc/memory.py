@@ -48,7 +48,7 @@ class Reading:
     failed: int
     duration: float  # of a request
     share: float  # of the user's caps
-    is_announced: bool  # the host has told us its limit
+    is_announced: bool  # the host has told us its limit, or fallen over at it
     lessons: Lessons
 
 

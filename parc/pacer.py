@@ -1,5 +1,6 @@
 """Even spacing of requests, on timers that are coarse and often late."""
 
+import math
 from dataclasses import dataclass
 
 MAX_SLACK = 0.025  # seconds; about the longest that a busy event loop is late
@@ -18,7 +19,6 @@ class Pacer:
 
     next_at: float = 0.0
     last_at: float = -1e9
-    gap_until: float = 0.0
     slack: float = MAX_SLACK
 
     def on_send(self, now: float, interval: float, max_slack: float) -> bool:
@@ -42,10 +42,10 @@ class Pacer:
         if was_early:
             self.slack = max(self.slack / 2, MIN_SLACK)
 
-    def leave_gap(self, places: int, interval: float) -> None:
-        """Skip some places, however much there is to make up for."""
-        self.next_at += places * interval
-        self.gap_until = self.last_at + (places + EARLY_GAP) * interval
+    def shift(self, seconds: float, least_gap: float) -> None:
+        """Move the next request either way, but no nearer to the last than `least_gap`."""
+        earliest = min(self.next_at, self.last_at + least_gap) if least_gap else -math.inf
+        self.next_at = max(self.next_at + seconds, earliest)
 
     def on_rise(self, interval: float) -> None:
         self.next_at = min(self.next_at, self.last_at + interval)

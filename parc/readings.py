@@ -44,7 +44,8 @@ def reading_of(controller: HostController, now: float) -> Reading:
         failed=traffic.failed,
         duration=traffic.duration,
         share=controller.caps.share,
-        is_announced=controller.allowance.is_known or bool(controller.caps.policy.crawl_delay),
+        is_announced=controller.allowance.is_known
+        or bool(controller.caps.policy.crawl_delay or limits.ceiling.has_crashed),
         lessons=Lessons(
             rate=controller.found_rate,
             estimate=learned.rate,

@@ -16,7 +16,8 @@ class Evidence:
     seconds: float = 0.0
     refused_serial: int = -1
     refused_at: float = 0.0
-    fresh: int = 0  # of the requests served, those since the last cut
+    fresh: float = 0.0  # of the requests served, those since the last cut
+    extra: float = 0.0  # places beyond one each that items have taken since the last refusal
 
     @property
     def is_anchored(self) -> bool:
@@ -34,11 +35,13 @@ class Evidence:
     def guess(self, request: Request[Any], rate: float, weight: float) -> None:
         """Count from `request`, as if `weight` requests had shown `rate`."""
         self.served, self.seconds, self.fresh = weight, weight / rate, 0
+        self.extra = 0.0
         self.refused_serial, self.refused_at = request.serial, request.sent_at
 
     def add(self, request: Request[Any]) -> None:
         # A refusal that a later one overtook was counted as served then.
-        served = max(request.serial - self.refused_serial - 1, -1)
+        served = max(request.serial - self.refused_serial - 1 + self.extra, -1)
+        self.extra = 0.0
         self.served, self.fresh = max(self.served + served, MIN_SERVED), self.fresh + served
         self.seconds += max(request.sent_at - self.refused_at, MIN_SECONDS)
         self.refused_serial = max(self.refused_serial, request.serial)

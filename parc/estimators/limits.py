@@ -1,11 +1,14 @@
 """What a host's refusals mean: a limit on the rate, a cap on connections, or nothing at all."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from flowdc.parc.breaker import SUSPICIOUS_RUN
 from flowdc.parc.estimators.background import BackgroundErrors
+from flowdc.parc.estimators.ceiling import Ceiling
 from flowdc.parc.estimators.connections import ConnectionCap
 from flowdc.parc.estimators.rate import FAIR_CONFIDENCE, MAX_CONFIDENCE, RateLimit
+from flowdc.parc.estimators.sizes import Sizes
 from flowdc.parc.estimators.traffic import Traffic
 from flowdc.parc.events import Request
 
@@ -13,21 +16,41 @@ HEADROOM = 4.0  # how far the pacing rate may run ahead of what the window allow
 ABOVE_CAP = 1.1  # a pacing rate that would exceed a lifted cap by more is brought down to it
 
 
+class Shutout(NamedTuple):
+    """A time in which the host served nothing."""
+
+    began: float
+    ended: float
+    failed_probes: int
+    was_told: bool  # by a Retry-After
+    was_refused: bool  # with answers that a host gives on purpose, unlike a 502 or a reset
+
+
 @dataclass(slots=True)
 class Limits:
     rate: RateLimit = field(default_factory=RateLimit)
     connections: ConnectionCap = field(default_factory=ConnectionCap)
+    ceiling: Ceiling = field(default_factory=Ceiling)
+    sizes: Sizes = field(default_factory=Sizes)
     refusals: BackgroundErrors = field(default_factory=BackgroundErrors)
     errors: BackgroundErrors = field(default_factory=BackgroundErrors.lenient)
     cut_at: float = -1.0
+    has_company: bool = False  # other controllers may be using up the same limit
 
     @property
     def is_known(self) -> bool:
-        return self.rate.is_known or self.connections.cap > 0
+        return self.rate.is_known or self.cap > 0
+
+    @property
+    def cap(self) -> int:
+        """The most requests in flight, or 0."""
+        refused, fell = self.connections.cap, self.ceiling.cap
+        return min(refused, fell) if refused and fell else refused or fell
 
     def on_served(self, request: Request[Any], traffic: Traffic, window: int) -> None:
         """For a request that left after the last cut."""
         self.connections.on_served(request.in_flight)
+        self.ceiling.on_served(request.in_flight, traffic.duration)
         is_paced = traffic.paced_at >= request.sent_at
         if is_paced and self.rate.pace * traffic.duration < HEADROOM * window:
             self.rate.grow(traffic.duration)
@@ -47,10 +70,12 @@ class Limits:
         self, request: Request[Any], now: float, traffic: Traffic, is_refusal: bool
     ) -> bool:
         """A refusal, or an error that may mean overload. Returns whether the rate was cut."""
+        self._end_trial(traffic)
+        self.sizes.on_refusal(request.serial)
         rate, connections = self.rate, self.connections
         background = self.refusals if is_refusal else self.errors
         if is_news := request.sent_at > self.cut_at:
-            hit, self.cut_at = request.rate, now
+            hit, self.cut_at, was_early = request.rate, now, rate.is_early
             if connections.is_proven and connections.cap:
                 rate.assume(hit, FAIR_CONFIDENCE)  # in case this refusal disproves the cap
             connections.on_refusal(request.in_flight)
@@ -58,30 +83,53 @@ class Limits:
                 rate.assume(HEADROOM * connections.cap / traffic.duration, MAX_CONFIDENCE)
             else:
                 rate.cut(request, hit, now - request.sent_at)
+                self._weigh_chance(background, traffic.served, was_early)
         elif not connections.is_proven:
             connections.on_late_refusal(request.in_flight)
             rate.refine(request)
-        if background.is_unmoved_by(rate.estimate):
-            self.rate, self.connections = RateLimit(rate.pace), ConnectionCap()
         return is_news
 
     def on_shut_out(self, request: Request[Any], traffic: Traffic, window: int) -> None:
         """The host has failed everything since `request`."""
+        self._end_trial(traffic)
         if self.cut_at < request.sent_at:
             self.rate.on_shut_out(request, min(request.rate, window / traffic.duration))
 
-    def on_shutout_over(
-        self, now: float, began: float, duration: float, probes: int, was_told: bool
-    ) -> None:
+    def on_shutout_over(self, shutout: Shutout, traffic: Traffic) -> None:
+        rate, ceiling, duration = self.rate, self.ceiling, traffic.duration
+        began, ended, probes, was_told, was_refused = shutout
+        if probes or was_told:  # that explains the refusals better than chance does
+            self._end_trial(traffic)
+            self.refusals.suspicion = self.errors.suspicion = 0
         # One failed probe near a known limit shows only an empty bucket.
-        is_blip = probes == 1 and self.rate.evidence.is_anchored and now - began < 1
-        is_blip = is_blip and not (was_told or self.rate.period.count)
-        if self.rate.runs.last and duration and not (is_blip or self.connections.is_proven):
-            self.rate.come_back(now - began, duration, probes, was_told=was_told)
-            self.cut_at = now
+        is_blip = probes == 1 and rate.evidence.is_anchored and ended - began < 1
+        is_blip = is_blip and not (was_told or rate.is_used_up)
+        if is_blip or self.connections.is_proven or not (rate.runs.last and duration):
+            return
+        is_outage = probes >= SUSPICIOUS_RUN and not was_told
+        has_fallen = is_outage and ceiling.on_outage_over(began, ended, duration, was_refused)
+        if has_fallen and ceiling.has_crashed:
+            rate.runs.forget_last()
+            rate.assume(ceiling.cap / duration, FAIR_CONFIDENCE)
+        else:
+            rate.come_back(ended - began, duration, traffic.served - 1, probes, was_told=was_told)
+        self.cut_at = ended
 
     def adopt(
         self, now: float, pace: float, estimate: float, confidence: float, patience: float, cap: int
     ) -> None:
         self.rate.adopt(pace, estimate, confidence, patience)
         self.connections, self.cut_at = ConnectionCap.adopted(cap), now
+
+    def _weigh_chance(self, background: BackgroundErrors, served: int, was_early: bool) -> None:
+        """After a cut. Pauses and large items explain an early refusal too."""
+        rate = self.rate
+        is_explained = rate.sure_pauses or self.sizes.are_counted
+        if not is_explained and background.is_suspected(rate.estimate, was_early, self.has_company):
+            background.begin_trial(rate.estimate, served)
+            rate.estimate, self.connections = 0.0, ConnectionCap()
+
+    def _end_trial(self, traffic: Traffic) -> None:
+        for background in (self.refusals, self.errors):
+            if estimate := background.end_trial(self.rate.pace, traffic.served):
+                self.rate.restart(estimate, self.rate.confidence)

@@ -31,6 +31,7 @@ MIN_CONFIDENCE, MAX_CONFIDENCE = 4.0, 50.0
 FAIR_CONFIDENCE = 16.0  # in an estimate that was worked out, not counted
 QUICKEST_CLIMB = 0.25  # seconds for each e-fold
 UNDERCUT, STEP = 0.6, 0.12  # shares of the estimate, times the confidence
+BREAK_EVEN = 2.4  # e-folds; until about then, a climb has sent no more than the estimate allows
 MAX_CLIMB = 30.0  # e-folds; keeps exp() finite
 # How far an estimate may be off, in requests: over the confidence, each gives a share.
 DOUBT, REFILL_DOUBT, OVERFLOW_DOUBT = 4, 1.5, 6
@@ -65,6 +66,16 @@ class RateLimit:
     def is_known(self) -> bool:
         """False again once the climb has left the estimate far behind."""
         return self.pace < 2 * self.estimate
+
+    @property
+    def is_early(self) -> bool:
+        """Whether the climb has yet to use up what its slow start left in the host's bucket."""
+        return self.estimate > 0 and self.climb < BREAK_EVEN
+
+    @property
+    def is_used_up(self) -> bool:
+        """Whether the host counts requests in a period, and will refuse all for a while."""
+        return bool(self.runs.last) and self.period.is_used_up(self.runs.last)
 
     def on_send(self, request: Request[Any]) -> None:
         if request.rate > self.runs.marked_rate:
@@ -129,6 +140,8 @@ class RateLimit:
             estimate = max(guess, self.estimate if self.estimate < hit else 0)
             evidence.guess(request, estimate, 1.0)
             self._settle(estimate, MIN_CONFIDENCE)
+            if estimate == tiny:  # this guess is more often far too low than too high
+                self.climb = BREAK_EVEN
             return
         if evidence.is_anchored:
             evidence.fade()
@@ -155,7 +168,9 @@ class RateLimit:
             estimate = max(min(evidence.rate, request.rate), self.floor)
             self.restart(estimate, max(self.confidence, evidence.fresh / 2))
 
-    def come_back(self, pause: float, duration: float, probes: int, *, was_told: bool) -> None:
+    def come_back(
+        self, pause: float, duration: float, served: int, probes: int, *, was_told: bool
+    ) -> None:
         """The host has shut us out for `pause` seconds, in which `probes` failed.
 
         `was_told` by a Retry-After. `duration` is the usual response time.
@@ -174,12 +189,21 @@ class RateLimit:
         # If the guess is too high, all that is in flight will be refused.
         affordable = (MIN_CONFIDENCE + requests / MAX_CONFIDENCE) / duration
         guess = min(hit * (AFTER_LATE_BAN if is_late else STARTUP_CUT), affordable)
+        # Where refusals have measured the limit, it was their number or an outage that shut us out.
+        is_measured = (
+            self.evidence.is_anchored
+            and self.confidence >= FAIR_CONFIDENCE
+            and self.is_known
+            and not was_told
+        )
+        if is_measured:
+            guess = max(guess, self.estimate)
         # A bucket would have had a token again long before.
         is_long = pause * vouched >= 2 * QUOTA_RUN and pause * MAX_PATIENCE > seconds
         # A cap on connections shuts us out too, but only until the requests in flight have ended.
         if period.count or (requests >= QUOTA_RUN and pause > 3 * duration):
             is_likely = is_long and vouched >= guess and not was_told
-            period.on_pause(runs.last, vouched, pause, probes, is_likely=is_likely)
+            period.on_pause(runs.last, served, vouched, pause, probes, is_likely=is_likely)
         if period.count:
             estimate, is_sure = max(period.safe_rate, MIN_RATE), True
         else:
@@ -197,7 +221,7 @@ class RateLimit:
         self.comeback = estimate
         runs.forget_last()
         confidence = min(FAIR_CONFIDENCE, max(requests, period.count))
-        self.assume(estimate, confidence if is_sure else MIN_CONFIDENCE)
+        self.assume(estimate, confidence if is_sure or is_measured else MIN_CONFIDENCE)
 
     def _allow_for_overflow(self, measured: float, confidence: float) -> float:
         """A shallow bucket overflows during a climb, and then the evidence falls short."""

@@ -26,9 +26,6 @@ class Traffic:
         self.sent += 1
         return self.sent
 
-    def skip(self, places: int) -> None:
-        self.sent += places
-
     def on_paced(self, now: float) -> None:
         self.paced_at = now
 

@@ -29,6 +29,8 @@ def fragile_host(kind, seed):
         | {"counts_bytes": True, "latency": between(0.005, 0.03)},
         "hanging rows": (bucket if seed % 2 else {"slots": width, "latency": slow})
         | {"private": between(0.002, 0.05), "private_signal": Signal.SILENT},
+        "stalling rows": (bucket if seed % 2 else {"slots": width, "latency": slow})
+        | {"private": between(0.002, 0.05), "stalls": 30},
     }[kind]
     common = {"latency": between(0.01, 0.15), "sigma": rng.choice((0, 0, 0.3))}
     return Host(**common | {"down_signal": DOWN[seed % len(DOWN)]} | traits)

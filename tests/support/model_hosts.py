@@ -46,6 +46,7 @@ class Host:
     broken: dict = field(default_factory=dict)  # item: the signal that it always meets
     private: float = 0.0  # the share of items that pass the limit and meet `private_signal`
     private_signal: Signal = Signal.FORBIDDEN
+    stalls: float = 0.0  # seconds for which a private item's body stands still, before it fails
     misses: tuple = (0.0, 0.0)  # (share, seconds): answers that a cache does not have
     slows: tuple = (math.inf, 0.0)  # (second, latency): from then on, whatever the load
     per_address: bool = False
@@ -154,6 +155,8 @@ class Server:
         queued = start - now + sent - served - transfer
         stretch = 1 + queued / (host.latency + host.rtt + transfer)
         signal = host.private_signal if host.is_private(item) else host.served_as
+        if host.stalls and host.is_private(item):
+            return Reply(Signal.ERROR, served, served + host.stalls)
         return Reply(signal, served, sent, None, stretch, self._quota(now), size=weight * host.size)
 
     def _fall(self, now, seconds):

@@ -125,7 +125,7 @@ def test_denials_are_believed_until_one_proves_wrong():
 
 def test_a_request_is_lost_sooner_when_overtaken_and_never_once_its_headers_came():
     loss, requests = LossDetector(), [request(serial, 0) for serial in (1, 2, 4)]
-    requests[1].transfer = SimpleNamespace(has_headers=True)
+    requests[1].transfer = SimpleNamespace(has_headers=True, stalled_for=0)
     for each in requests:
         loss.on_send(each)
     assert loss.newly_lost(0.9, longest=0.5, answered_serial=3) == []
@@ -135,9 +135,9 @@ def test_a_request_is_lost_sooner_when_overtaken_and_never_once_its_headers_came
 
 def test_the_same_count_twice_shows_a_period_and_a_slow_run_its_length():
     period = Period()
-    period.on_pause([[600, 1]], 50, pause=11, probes=0, is_likely=False)
+    period.on_pause([[20, 0.1]], 600, 50, pause=11, probes=0, is_likely=False)
     assert period.count == 0
-    period.on_pause([[598, 4]], 48, pause=8, probes=0, is_likely=False)
+    period.on_pause([[598, 4]], 1198, 48, pause=8, probes=0, is_likely=False)
     assert (period.count, period.safe_rate) == (598, 50)
-    period.on_pause([[3000, 55], [598, 10]], 54, pause=0.3, probes=0, is_likely=False)
+    period.on_pause([[3000, 55], [598, 10]], 4198, 54, pause=0.3, probes=0, is_likely=False)
     assert 0.95 * 59.8 < period.safe_rate < 59.8
