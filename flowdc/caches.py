@@ -24,7 +24,8 @@ def note_copy(identity: str, path: Path) -> None:
 
 def delete_copies(identity: str) -> None:
     """The notes stay, since a loader that is running will not leave them again."""
-    for path in [cache_folder() / _UNATTRIBUTED, *map(Path.readlink, _notes(identity).glob("*"))]:
+    links = filter(Path.is_symlink, _notes(identity).glob("*"))
+    for path in [cache_folder() / _UNATTRIBUTED, *map(Path.readlink, links)]:
         shutil.rmtree(path, ignore_errors=True)
         with contextlib.suppress(OSError):
             path.unlink()

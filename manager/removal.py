@@ -49,6 +49,7 @@ class Removal:
     rows: int = 0  # taken down now, whether or not they had a sample
     samples: int = 0  # of those rows, the ones whose item was stored
     twins: int = 0  # of those rows, the ones that only have the same bytes as a listed URL
+    shared: int = 0  # of those rows, the ones whose item a remaining row has too
     already_removed: int = 0
     unmatched: int = 0  # listed URLs and digests that no row has. They stay out in future too
     freed: int | None = None  # by `lift`: the rows that the next download fetches
@@ -71,6 +72,7 @@ class Removal:
             lines = ["No row matches."]
         counts = {
             "of them have the same bytes as a listed URL.": self.twins,
+            "of them share their item with rows that stay. --urls takes those too.": self.shared,
             "more were taken down before.": self.already_removed,
             "of the listed match no row, and are only kept out.": self.unmatched,
             "row(s) have no outcome. Run the download again.": self.pending * (not self.problems),

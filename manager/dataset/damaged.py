@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import io
 import json
 import logging
 import mmap
@@ -10,6 +11,7 @@ import re
 import tarfile
 import time
 from pathlib import Path
+from typing import cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -68,9 +70,10 @@ def _has_taken_down(path: Path, takedowns: Takedowns) -> bool:
     with contextlib.suppress(tarfile.TarError), tarfile.open(path, "r:", ignore_zeros=True) as tar:
         for member in filter(tarfile.TarInfo.isfile, tar):
             if item := tar.extractfile(member):
-                found["sha256"].append(hashlib.file_digest(item, "sha256").hexdigest())  # type: ignore[arg-type]
+                digest = hashlib.file_digest(cast(io.BufferedReader, item), "sha256")
+                found["sha256"].append(digest.hexdigest())
     tables = (pa.table({name: pa.array(texts, pa.string())}) for name, texts in found.items())
-    return takedowns.has_rows(rows).any() or any(takedowns.rules_met(t).any() for t in tables)
+    return any(met.any() for met in [takedowns.has_rows(rows), *map(takedowns.rules_met, tables)])
 
 
 def _new_home(folder: Path, stem: str) -> Path:

@@ -36,6 +36,7 @@ class Found:
     rows: int = 0
     samples: int = 0  # of those rows, the ones whose item was stored
     twins: int = 0  # of those rows, the ones that only have the same bytes as a listed URL
+    shared: int = 0  # of those rows, the ones whose item a remaining row has too
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class Search:
 
     def unmatched(self, marks: Marks) -> Marks:
         """Those of the new rules' marks that `run` has found in no row."""
-        return marks[_joined(self._matched).rules_of(marks) == 0]
+        return marks.compress(_joined(self._matched).rules_of(marks) == 0)
 
     def run(self, partitions: Iterable[int]) -> Found:
         """Add to the draft what the rules take down in these partitions."""
@@ -199,15 +200,18 @@ class Search:
         takedowns = self._before.plus("row", hit.values, hit.rules)
         if gone:
             columns = zip(*(vars(traces).values() for traces in gone), strict=True)
-            takedowns = self._marked(takedowns, _Traces(*map(np.concatenate, columns)), hit)
+            traces = _Traces(*map(np.concatenate, columns))
+            shared = self._shared(traces, takedowns)
+            found.shared = len(np.unique(traces.rows[np.isin(traces.items, shared)]))
+            takedowns = _marked(takedowns, traces, hit.rules_of(traces.rows), shared)
         self.takedowns = takedowns
         if (len(takedowns), takedowns.rules) != self._stored:
             draft.takedowns = takedowns
         draft.lost_items += found.samples
         return found
 
-    def _marked(self, takedowns: Takedowns, gone: _Traces, hit: Barred) -> Takedowns:
-        """Bar the URLs and bytes of the rows that go, but not those that other rows have too."""
+    def _shared(self, gone: _Traces, takedowns: Takedowns) -> Marks:
+        """The marks of the rows that go which a remaining row has too."""
         marks = np.unique(np.concatenate([gone.urls, gone.final_urls, gone.items]))
         is_shared = np.zeros(len(marks), np.bool_)
         for index in self.forms.partitions:
@@ -217,16 +221,7 @@ class Search:
                 theirs = marks_of(lines, column)
                 places = marks.searchsorted(theirs, "right") - 1
                 is_shared[places[marks[places] == theirs]] = True
-        shared, rules = marks[is_shared & (marks != NO_MARK)], hit.rules_of(gone.rows)
-        has_shared_url = np.isin(gone.urls, shared)
-        takedowns = takedowns.plus("shared_url", gone.urls[has_shared_url], rules[has_shared_url])
-        # A row with the same URL may not have been fetched yet, and would then get the same item.
-        is_alone = ~np.isin(gone.rows, gone.rows[has_shared_url])
-        for values in (gone.urls, gone.final_urls, gone.items):
-            which = is_alone & ~np.isin(values, shared)
-            kind: Kind = "item" if values is gone.items else "url"
-            takedowns = takedowns.plus(kind, values[which], rules[which])
-        return takedowns
+        return marks.compress(is_shared & (marks != NO_MARK))
 
     def _partitions_with(self, rows: Barred) -> list[int]:
         return [
@@ -234,6 +229,19 @@ class Search:
             for index in (self.forms.partitions if len(rows.values) else ())
             if rows.rules_of(np.asarray(self.forms.planned(index, ["row"])["row"])).any()
         ]
+
+
+def _marked(takedowns: Takedowns, gone: _Traces, rules: RuleNumbers, shared: Marks) -> Takedowns:
+    """Bar the URLs and bytes of the rows that go, but not the `shared` ones."""
+    has_shared_url = np.isin(gone.urls, shared)
+    takedowns = takedowns.plus("shared_url", gone.urls[has_shared_url], rules[has_shared_url])
+    # A row with the same URL may not have been fetched yet, and would then get the same item.
+    is_alone = ~np.isin(gone.rows, gone.rows[has_shared_url])
+    for values in (gone.urls, gone.final_urls, gone.items):
+        which = is_alone & ~np.isin(values, shared)
+        kind: Kind = "item" if values is gone.items else "url"
+        takedowns = takedowns.plus(kind, values[which], rules[which])
+    return takedowns
 
 
 def _needs_outcome(condition: Condition) -> bool:

@@ -102,7 +102,7 @@ def _tells_too_much(writer: Writer, shard: Summary) -> bool:
 
 def _with_inherited(writer: Writer) -> tuple[Takedowns, list[int]]:
     """Also returns the numbers of the rules of --reuse that are new, or bar more by now."""
-    takedowns, new = writer.takedowns, []
+    takedowns, new = writer.takedowns, list[int]()
     for store in map(open_store, writer.settings.reuse):
         if store.sizes(INFO_FILE):
             theirs = Takedowns.read(Dataset(store.location))

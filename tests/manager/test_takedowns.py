@@ -75,7 +75,7 @@ def test_a_published_copy_keeps_a_listed_picture_out_by_any_way(origin, tmp_path
 def test_one_caption_goes_and_its_picture_stays(origin, tmp_path):
     rows = [photo_rows(origin, [0], caption=lambda _, text=text: text)[0] for text in "Jbc"]
     fetch(rows, out := tmp_path / "out")
-    assert flowdc.remove(out, where="caption = 'J'", **QUICK).samples == 1
+    assert flowdc.remove(out, where="caption = 'J'", **QUICK).shared == 1
     copy = published_copy(out, tmp_path / "copy")
     later = [row | {"language": "en"} for row in rows[::-1]]
     fetch(later, copy, update=True)
