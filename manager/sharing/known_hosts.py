@@ -82,12 +82,13 @@ def learned_in(report: dict[str, Any]) -> Learned | None:
 
 
 def _canaries(writer: Writer, summary: Summary, hosts: set[str]) -> Iterator[tuple[str, str]]:
-    ledger = writer.dataset.ledger(summary.stem, ["reason", "url", "final_url", "sha256"])
+    ledger = writer.dataset.ledger(summary.stem, ["row", "reason", "url", "final_url", "sha256"])
     stored = ledger.filter(pc.field("reason") == str(Reason.OK))
     counts = pc.value_counts(stored["sha256"])  # bytes that repeat may be a stand-in
     own = counts.field("values").filter(pc.equal(counts.field("counts"), 1))
     stored = stored.filter(pc.is_in(stored["sha256"], own))
-    texts = pc.coalesce(stored["final_url"], stored["url"]).to_pylist()
+    urls = writer.urls_to_request(summary.partition, stored)
+    texts = pc.coalesce(stored["final_url"], urls).to_pylist()
     one_for_each_origin = {tuple(text.split("/", 3)[:3]): text for text in texts if text}
     for text in one_for_each_origin.values():
         if (url := parse_url(text)) and url.origin.host in hosts:
@@ -96,8 +97,8 @@ def _canaries(writer: Writer, summary: Summary, hosts: set[str]) -> Iterator[tup
 
 def _rows_told_to_wait(writer: Writer, summary: Summary) -> Iterator[tuple[str, str]]:
     """The host and URL of each row that met a long Retry-After itself."""
-    ledger = writer.dataset.ledger(summary.stem, ["reason", "url", "http_status"])
+    ledger = writer.dataset.ledger(summary.stem, ["row", "reason", "url", "http_status"])
     is_told = (pc.field("reason") == str(Reason.LONG_WAIT)) & (pc.field("http_status") >= 400)
-    for text in ledger.filter(is_told)["url"].to_pylist():
+    for text in writer.urls_to_request(summary.partition, ledger.filter(is_told)).to_pylist():
         if url := parse_url(text):
             yield url.origin.host, text

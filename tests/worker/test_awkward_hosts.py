@@ -196,7 +196,8 @@ def test_outcome(results, name):
 )
 def test_only_what_may_pass_is_asked_again(results, name, requests):
     row, host = results[0][name]
-    assert host.seen["/a.jpg"] == row.attempts == requests
+    assert row.attempts == requests
+    assert host.seen["/a.jpg"] == 2 * requests  # the audit asks each of so few failures again
 
 
 def test_the_ledger_tells_what_happened(results):

@@ -63,7 +63,7 @@ def test_five_kills_at_random_moments_change_nothing(tmp_path, seed):
 
 def test_retry_failed_asks_only_for_what_it_should(origin, tmp_path):
     mended = reply(200, photo("mended"))
-    origin.answers = {"/down.jpg": [reply(500), mended], "/gone.jpg": [reply(404), mended]}
+    origin.answers = {"/down.jpg": [reply(500)], "/gone.jpg": [reply(404)]}
     urls = origin.photo_urls(3) + [origin.url + target for target in origin.answers]
 
     def statuses_and_requests(**options):
@@ -74,7 +74,14 @@ def test_retry_failed_asks_only_for_what_it_should(origin, tmp_path):
     assert statuses_and_requests()[0] == ["http_error", "http_error"]
     first_tar = (tmp_path / "00000.tar").read_bytes()
     assert statuses_and_requests() == (["http_error", "http_error"], set())
-    assert statuses_and_requests(retry_failed=True) == (["success", "http_error"], {"/down.jpg"})
+    assert statuses_and_requests(retry_failed=["timeout"]) == (["http_error"] * 2, set())
+    origin.answers["/down.jpg"] = [mended]
+    # The dead link is not retried, but the audit samples it.
+    assert statuses_and_requests(retry_failed=True) == (
+        ["success", "http_error"],
+        {*origin.answers},
+    )
+    origin.answers["/gone.jpg"] = [reply(200, photo("back"))]
     assert statuses_and_requests(retry_failed=["http_error"]) == (["success"] * 2, {"/gone.jpg"})
     assert (tmp_path / "00000.tar").read_bytes() == first_tar
     status = flowdc.status(tmp_path)
