@@ -66,6 +66,7 @@ class Scheduler:
         if not self._may_send(now):
             return self._end_round(math.inf, now)
         is_due = heap and heap[0][0] <= now
+        # While hosts stand in line for sockets, new ones join it at once, and it takes their turns.
         is_newcomers_turn = self._openings_due or not is_due
         if table.may_open and (line or (is_newcomers_turn and transport.can_connect())):
             self._openings_due = max(0, self._openings_due - (not line))

@@ -121,9 +121,10 @@ class LinkWatch:
 
     def report(self, now: float) -> None:
         """Call it once in each of the controller's rounds."""
+        is_at_work = self._most_on_way or self._weights or self._lacked_flows_at > self._reported_at
         if self._uses_link is False:
             self._bytes_allowed = math.inf
-        elif self._most_on_way or self._weights or self._lacked_flows_at > self._reported_at:
+        elif self._uses_link and is_at_work:
             self._controller = take_turn(self._controller, partial(self._tell, now), now)
             self._obey(self._controller, now)
         self._reported_at, self._round_trips = now, []
