@@ -160,7 +160,7 @@ class Reason(StrEnum):
         "error_page",
         Status.BAD_CONTENT,
         False,
-        "The hosts sent a web page instead. The links may need a login, or be landing pages.",
+        "The hosts sent a web page or a note. The links may need a login, or be landing pages.",
     )
     PLACEHOLDER = (
         "placeholder",

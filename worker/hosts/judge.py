@@ -69,6 +69,8 @@ class Judge:
             session.queue.withdraw(request)
             answer.content_type = ""
             return self._on_decoy(job, answer.digest or None, now)
+        if answer.refuses_token:
+            _on_token_refused(session, request, answer)
         signal = self._signal_of(session, request, answer, now)
         failure = answer.failure
         if not request.is_canary:
@@ -155,10 +157,13 @@ class Judge:
         job = request.job
         if failure := answer.failure:
             session.last_failure = failure
+            if answer.refuses_token:  # unlike a URL's own signature, it concerns the whole host
+                return Signal.FORBIDDEN
             rows = session.queue.waiting + session.queue.at_stake
             return signal_for(failure.reason, job.robots_of is not None, rows)
         if not answer.content_type:
             return Signal.REDIRECTED if answer.location else Signal.ANSWERED
+        session.has_lost_token = False
         if job.route and (source := self._table.peek(job.route.first_url.origin.host)):
             source.leads_to_items = True
             session.longest_wait_served = max(session.longest_wait_served, job.route.waited)
@@ -253,6 +258,10 @@ class Judge:
         self, target: HostSession, job: Job, failure: Rejected, now: float
     ) -> bool:
         """If so, the job has gone back to the host that redirected it."""
+        if failure.reason is Reason.EXPIRED and not job.restarts:
+            job.restart()
+            self._scheduler.add(job, now)
+            return True
         if job.first_url.origin.host == target.host or not job.route or job.robots_of:
             return False
         is_block_page = failure.reason in _BLOCK_PAGE and not target.queue.served
@@ -286,3 +295,13 @@ class Judge:
 def _goes_on(answer: Answer) -> bool:
     """Whether a decoy has yet to get its real answer."""
     return bool(answer.location) or bool(answer.failure and answer.failure.reason in _LIMITS)
+
+
+def _on_token_refused(session: HostSession, request: Request[Job], answer: Answer) -> None:
+    """A host that refuses the token for a URL that it has served may not say why."""
+    session.has_lost_token |= request.is_canary
+    if answer.failure and answer.failure.reason is Reason.EXPIRED:
+        if session.queue.is_down:
+            session.objection = answer.failure  # waiting renews no token
+    elif session.has_lost_token:
+        answer.failure = Rejected(Reason.EXPIRED, "HTTP 401: the host no longer takes the token")

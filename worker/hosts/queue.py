@@ -86,6 +86,11 @@ class HostQueue(Generic[T]):
         return None if verdict is Verdict.GAVE_UP else verdict
 
     @property
+    def is_down(self) -> bool:
+        """Whether even its probes fail."""
+        return self._controller.breaker.is_down
+
+    @property
     def is_unsure(self) -> bool:
         """Whether the next answer decides if the host works at all."""
         return self._controller.state is _BACKOFF or not self._controller.breaker.has_answered
@@ -202,6 +207,7 @@ class HostQueue(Generic[T]):
             self._probes.canaries.append(request.job)
             self._probes.doubts_forwards = False
             controller.on_item(latency)
+            controller.on_size(request, size, clock)
             record.successes += 1
             record.latency += latency
             seconds = _response_time(request, clock, latency, size)

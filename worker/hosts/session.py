@@ -39,7 +39,8 @@ class HostSession:
         self.lease = HostLease(host, self.queue, self.notes)
         self.admission = Admission(options)
         self.account: Account | None = None  # if its bandwidth is capped
-        self.objection: Rejected | None = None  # if it was denied while the task ran
+        self.objection: Rejected | None = None  # if it was denied, or says that our token expired
+        self.has_lost_token = False  # since its last item, it has refused a canary's token
         self.group: HostSession | None = None  # the session that sends its rows, if not itself
         self.is_group = False
         self.parked_by: Collection[Url] = ()  # the rows that parked it in an earlier run

@@ -7,7 +7,6 @@ _SIGNALS = {
     Reason.RATE_LIMITED: Signal.REFUSED,
     Reason.CHALLENGE: Signal.REFUSED,
     Reason.FORBIDDEN: Signal.FORBIDDEN,
-    Reason.EXPIRED: Signal.FORBIDDEN,
     Reason.NOT_READY: Signal.PENDING,
     Reason.NOT_FOUND: Signal.MISSING,
     Reason.CLIENT_ERROR: Signal.MISSING,

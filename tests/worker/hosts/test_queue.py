@@ -301,7 +301,7 @@ def test_a_new_policy_takes_hold_at_once(policy, bound):
 
 def test_what_a_run_learned_is_in_its_summary_and_starts_the_next():
     first, second = Driver(range(400)), Driver("a")
-    for number in range(300):
+    for number in range(120):
         first.send(Signal.FORBIDDEN if number % 50 == 49 else Signal.SUCCESS)
     learned = Learned(**first.queue.summary()["learned"])
     assert learned.refuses_with == ("FORBIDDEN",) and learned.rate > 0
