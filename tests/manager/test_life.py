@@ -19,6 +19,7 @@ import pytest
 
 import flowdc
 from flowdc.manager.removal import remove
+from tests.support.exported import FORMATS, KeptExport
 from tests.support.living import FLAGS, OPTIONS, run_and_die, stock_samples
 from tests.support.origin import photo, reply
 from tests.support.steady import Steady
@@ -157,6 +158,9 @@ def test_a_dataset_loses_and_swaps_no_item(origin, tmp_path, seed):
     flowdc.download(life.save_manifest(), out, chunk_size=8, **hashed, **OPTIONS)
     life.expect_download()
     life.check()
+    # Its name begins as the dataset's does, so that a kill may fall into its change too.
+    export = KeptExport(out, tmp_path / "out-export", FORMATS[(seed + 1) % len(FORMATS)])
+    exported = {id: row["maker"] for id, row in life.rows.items()}
     for step, is_update in enumerate(chance.sample([True, True, False], 3), 1):
         if is_update:
             life.edit_manifest(step)
@@ -179,4 +183,6 @@ def test_a_dataset_loses_and_swaps_no_item(origin, tmp_path, seed):
             words = ["--urls", listed, "--where", where, "--why", "her request", "--quiet"]
             life.kill_during(25, "remove", out, *words)
             assert remove(out, where=where, urls=urls, why="her request", quiet=True).ok
+            gone = [i for i in exported if i in life.taken_down or exported[i] == life.withdrawn]
+            export.check({life.keys[id] for id in gone}, *life.traces)
         life.check()
