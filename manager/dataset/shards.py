@@ -139,6 +139,11 @@ class Shards:
         shutil.rmtree(folder.path, ignore_errors=True)
         return None
 
+    def discard(self, shard: Summary) -> None:
+        """Delete a shard that has no sample, and whose outcomes other shards have too."""
+        self._by_partition[shard.partition].remove(shard)
+        self._delete([shard.stem])
+
     def discard_all(self) -> None:
         """Delete every shard, as when the dataset has stored nothing and changes its kind."""
         self._delete(summary.stem for summary in self.summaries())
