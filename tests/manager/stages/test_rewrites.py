@@ -88,7 +88,8 @@ def test_a_digest_or_new_credentials_prove_an_item_the_same(origin, tmp_path, id
     changes = fetch(new, tmp_path, update=True, id_col=id_col).changes
     assert (changes.new, changes.removed, changes.refetched, changes.moved) == (0, 0, 0, 2)
     ledger = flowdc.read_ledger(tmp_path)
-    assert (list(ledger.url), set(ledger.reason)) == ([row["url"] for row in new], {"ok"})
+    urls = [row["url"].partition("?")[0] for row in new]
+    assert (list(ledger.url), set(ledger.reason)) == (urls, {"ok"})
     assert len(origin.requests) == 3
 
 
