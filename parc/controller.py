@@ -19,7 +19,7 @@ from flowdc.parc.caps import Allowance, Caps
 from flowdc.parc.estimators.background import USUAL_ERRORS
 from flowdc.parc.estimators.blame import SAMPLE, Blame
 from flowdc.parc.estimators.latency import LatencyWindow
-from flowdc.parc.estimators.limits import Limits, Shutout
+from flowdc.parc.estimators.limits import DELIBERATE, Limits, Shutout
 from flowdc.parc.estimators.loss import UNWITNESSED, LossDetector, overdue_after
 from flowdc.parc.estimators.sizes import Charges
 from flowdc.parc.estimators.traffic import Traffic
@@ -32,7 +32,6 @@ log = logging.getLogger(__name__)
 
 HANDOVER_SLACK = 0.002  # a burst would overlap with the last holder's requests
 SECOND_TIMEOUT = 2.0  # seconds for a host that has let the first request time out
-_DELIBERATE = (Signal.REFUSED, Signal.FORBIDDEN, Signal.PAGE)  # the rest also come by accident
 _BACKOFF, _DRAIN, _PROBE_BW = State.BACKOFF, State.DRAIN, State.PROBE_BW  # quicker to look up
 
 
@@ -63,7 +62,7 @@ class HostController:
     def means_overload(self, signal: Signal) -> bool:
         """Whether a failure of this kind is, on this host, most likely a refusal of our pace."""
         is_common = self.traffic.failed > USUAL_ERRORS * self.traffic.served
-        is_load = signal in _DELIBERATE or self.limits.errors.is_load
+        is_load = signal in DELIBERATE or self.limits.errors.is_load
         is_load = is_load or (is_common and self.blame.is_doubted(signal))
         return is_load and self.blame.is_passing(signal)
 
@@ -230,17 +229,19 @@ class HostController:
         is_overlap = limits.connections.cap and request.sent_at < self._handed_over_at
         if is_overlap or request.epoch != self.epoch:
             return
-        if limits.excuses(self.traffic, is_refusal=signal in _DELIBERATE):
+        if limits.excuses(self.traffic, is_refusal=signal in DELIBERATE):
             self.discount()
             return
         self.overloads += 1
-        if limits.on_overload(request, now, self.traffic, signal in _DELIBERATE):
+        if limits.on_overload(request, now, self.traffic, signal in DELIBERATE):
             self._fire(Event.RATE_CUT)
             self.pacer.on_cut(1 / limits.rate.pace, was_early=request.sent_early)
             if limits.rate.is_used_up:
                 self.breaker.trip(Trip.REFUSALS, now)
                 self.breaker.hold_until(now + FIRST_WAIT)
                 self._follow_circuit()
+        if signal is Signal.REFUSED:
+            limits.refused_estimate = limits.rate.estimate
         self._fit_window()
 
     def on_confirmed(self, signal: Signal) -> None:
@@ -341,8 +342,9 @@ class HostController:
 
     def _come_back(self, now: float, *, was_told: bool) -> None:
         breaker, limits = self.breaker, self.limits
-        was_refused = was_told or breaker.probe_signal in _DELIBERATE
-        shutout = Shutout(breaker.shut_at, now, breaker.failed_probes, was_told, was_refused)
+        shutout = Shutout(
+            breaker.shut_at, now, breaker.failed_probes, was_told, breaker.probe_signal
+        )
         limits.on_shutout_over(shutout, self.traffic)
         self.latency.restrict(2 * limits.rate.pace * self.traffic.duration)
 

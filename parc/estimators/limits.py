@@ -10,8 +10,9 @@ from flowdc.parc.estimators.connections import ConnectionCap
 from flowdc.parc.estimators.rate import FAIR_CONFIDENCE, MAX_CONFIDENCE, RateLimit
 from flowdc.parc.estimators.sizes import Sizes
 from flowdc.parc.estimators.traffic import Traffic
-from flowdc.parc.events import Request
+from flowdc.parc.events import Request, Signal
 
+DELIBERATE = (Signal.REFUSED, Signal.FORBIDDEN, Signal.PAGE)  # the rest also come by accident
 HEADROOM = 4.0  # how far the pacing rate may run ahead of what the window allows
 ABOVE_CAP = 1.1  # a pacing rate that would exceed a lifted cap by more is brought down to it
 
@@ -23,7 +24,7 @@ class Shutout(NamedTuple):
     ended: float
     failed_probes: int
     was_told: bool  # by a Retry-After
-    was_refused: bool  # with answers that a host gives on purpose, unlike a 502 or a reset
+    signal: Signal  # what the last failed probe met
 
 
 @dataclass(slots=True)
@@ -35,6 +36,7 @@ class Limits:
     refusals: BackgroundErrors = field(default_factory=BackgroundErrors)
     errors: BackgroundErrors = field(default_factory=BackgroundErrors.lenient)
     cut_at: float = -1.0
+    refused_estimate: float = 0.0  # after the latest 429 or 503, which other failures leave alone
     has_company: bool = False  # other controllers may be using up the same limit
 
     @property
@@ -77,6 +79,7 @@ class Limits:
         if is_news := request.sent_at > self.cut_at:
             hit, self.cut_at, was_early = request.rate, now, rate.is_early
             if connections.is_proven and connections.cap:
+                hit = min(hit, connections.cap / traffic.duration)  # the pace ran ahead of the cap
                 rate.assume(hit, FAIR_CONFIDENCE)  # in case this refusal disproves the cap
             connections.on_refusal(request.in_flight)
             if connections.is_proven:
@@ -97,7 +100,7 @@ class Limits:
 
     def on_shutout_over(self, shutout: Shutout, traffic: Traffic) -> None:
         rate, ceiling, duration = self.rate, self.ceiling, traffic.duration
-        began, ended, probes, was_told, was_refused = shutout
+        began, ended, probes, was_told, signal = shutout
         if probes or was_told:  # that explains the refusals better than chance does
             self._end_trial(traffic)
             self.refusals.suspicion = self.errors.suspicion = 0
@@ -106,11 +109,17 @@ class Limits:
         is_blip = is_blip and not (was_told or rate.is_used_up)
         if is_blip or self.connections.is_proven or not (rate.runs.last and duration):
             return
-        is_outage = probes >= SUSPICIOUS_RUN and not was_told
+        # After refusals, another kind of failure is a ban for their number, or a mere outage.
+        is_ban = rate.is_known and not was_told and signal is not Signal.REFUSED
+        measured, self.refused_estimate = self.refused_estimate * is_ban, 0.0
+        is_outage = probes >= SUSPICIOUS_RUN and not (was_told or measured)
+        was_refused = signal in DELIBERATE
         has_fallen = is_outage and ceiling.on_outage_over(began, ended, duration, was_refused)
         if has_fallen and ceiling.has_crashed:
             rate.runs.forget_last()
             rate.assume(ceiling.cap / duration, FAIR_CONFIDENCE)
+        elif measured:
+            rate.stay_under(measured, ended - began)
         else:
             rate.come_back(ended - began, duration, traffic.served - 1, probes, was_told=was_told)
         self.cut_at = ended

@@ -189,15 +189,6 @@ class RateLimit:
         # If the guess is too high, all that is in flight will be refused.
         affordable = (MIN_CONFIDENCE + requests / MAX_CONFIDENCE) / duration
         guess = min(hit * (AFTER_LATE_BAN if is_late else STARTUP_CUT), affordable)
-        # Where refusals have measured the limit, it was their number or an outage that shut us out.
-        is_measured = (
-            self.evidence.is_anchored
-            and self.confidence >= FAIR_CONFIDENCE
-            and self.is_known
-            and not was_told
-        )
-        if is_measured:
-            guess = max(guess, self.estimate)
         # A bucket would have had a token again long before.
         is_long = pause * vouched >= 2 * QUOTA_RUN and pause * MAX_PATIENCE > seconds
         # A cap on connections shuts us out too, but only until the requests in flight have ended.
@@ -221,7 +212,17 @@ class RateLimit:
         self.comeback = estimate
         runs.forget_last()
         confidence = min(FAIR_CONFIDENCE, max(requests, period.count))
-        self.assume(estimate, confidence if is_sure or is_measured else MIN_CONFIDENCE)
+        self.assume(estimate, confidence if is_sure else MIN_CONFIDENCE)
+
+    def stay_under(self, estimate: float, pause: float) -> None:
+        """A ban of `pause` seconds has followed refusals that led to `estimate`.
+
+        More of them may bring another, so the climb slows down with each ban.
+        """
+        self.patience = (min(SURE_PATIENCE * self.sure_pauses, MAX_PATIENCE) or 1) * pause
+        self.sure_pauses += 1
+        self.runs.forget_last()
+        self.assume(BACK_OFF * estimate, min(self.confidence, FAIR_CONFIDENCE))
 
     def _allow_for_overflow(self, measured: float, confidence: float) -> float:
         """A shallow bucket overflows during a climb, and then the evidence falls short."""

@@ -11,8 +11,8 @@ from typing import Any
 
 from flowdc.parc.events import Request
 
-SAMPLES, LATE_SAMPLES = 4096, 4  # items over which the mean size and the late weight are taken
-RECENT = 16  # items whose weight is kept, in case the next request turns out to be refused
+SAMPLES = 4096  # items over which the mean size is taken
+RECENT = 16  # items over which the other means are taken, and whose weights are kept
 CHANCE = 0.2  # the share of refusals that may follow any item, even where bytes are counted
 SURE_ODDS, MAX_ODDS = 4.0, 8.0  # logarithms
 LATE = 1.25  # of the time that a small item takes
@@ -46,7 +46,7 @@ class Sizes:
         if weight <= 1:
             self.small_seconds += (seconds - self.small_seconds) / min(self.items, RECENT)
         if seconds > self.late_after:
-            self.late_weight += (weight - self.late_weight) / LATE_SAMPLES
+            self.late_weight += (weight - self.late_weight) / RECENT
         self.recent[serial] = weight
         if len(self.recent) > RECENT:
             del self.recent[next(iter(self.recent))]

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from ipaddress import ip_address
 from itertools import chain, zip_longest
 
-from flowdc.parc import Memory, Request
+from flowdc.parc import Learned, Memory, Request
 from flowdc.protocol.leases import Lease
 from flowdc.worker.hosts.job import Job
 from flowdc.worker.hosts.scheduler import Scheduler
@@ -180,6 +180,9 @@ class Siblings:
         has_passed = trial.has_passed(now - hearing.began.time, queue.in_flight)
         if has_passed:
             log.info("%d names of %s share one limit", len(family.members), family.name)
+            # A name that its siblings starved would hand its low rate to the next task.
+            for member in hearing.newcomers:
+                member.queue.recall(Learned(trial.rate))
             self._part(family, [], now)
         elif has_passed is not None:
             self._reject(family, hearing.newcomers, now)

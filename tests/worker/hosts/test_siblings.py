@@ -70,12 +70,7 @@ def test_unrelated_names_are_never_tried():
     assert download(sites, 100).summaries[0].keys() == sites.keys()
 
 
-STARVES = pytest.mark.xfail(
-    strict=True, reason="a starved name's rate passes from lease to lease, and its last rows crawl"
-)
-
-
-@pytest.mark.parametrize("tasks", [2, pytest.param(4, marks=STARVES)])
+@pytest.mark.parametrize("tasks", [2, 4])
 def test_tasks_hand_the_familys_limit_to_each_other(tasks):
     sites = dict.fromkeys(farms(8), site(rate=80, burst=15))
     run = download(sites, 600, partition=4800 // tasks)
