@@ -15,7 +15,7 @@ SAMPLES = 4096  # items over which the mean size is taken
 RECENT = 16  # items over which the other means are taken, and whose weights are kept
 CHANCE = 0.2  # the share of refusals that may follow any item, even where bytes are counted
 SURE_ODDS, MAX_ODDS = 4.0, 8.0  # logarithms
-LATE = 1.25  # of the time that a small item takes
+LATE, LATE_JITTERS = 1.25, 3  # of the time that a small item takes, and of its deviation
 
 
 @dataclass(slots=True)
@@ -26,6 +26,7 @@ class Sizes:
     items: int = 0
     mean_size: float = 0.0
     small_seconds: float = 0.0  # the time that an item below the mean size takes
+    jitter: float = 0.0  # its mean deviation
     late_weight: float = 1.0  # of the items that take much longer than that
     recent: dict[int, float] = field(default_factory=dict)  # weights, by serial number
     before_refusal: int = 0  # the serial number of a request whose weight we wait for
@@ -36,7 +37,7 @@ class Sizes:
 
     @property
     def late_after(self) -> float:
-        return LATE * self.small_seconds
+        return max(LATE * self.small_seconds, self.small_seconds + LATE_JITTERS * self.jitter)
 
     def on_item(self, serial: int, size: int, seconds: float) -> float:
         """Returns its weight."""
@@ -44,6 +45,7 @@ class Sizes:
         self.mean_size += (size + 1 - self.mean_size) / min(self.items, SAMPLES)
         weight = (size + 1) / self.mean_size
         if weight <= 1:
+            self.jitter += (abs(seconds - self.small_seconds) - self.jitter) / RECENT
             self.small_seconds += (seconds - self.small_seconds) / min(self.items, RECENT)
         if seconds > self.late_after:
             self.late_weight += (weight - self.late_weight) / RECENT

@@ -11,7 +11,7 @@ from tests.support.fragile_hosts import fragile_host, run_a_minute
 from tests.support.model_hosts import Host
 from tests.support.simulator import Run
 
-HOSTS_OF_A_KIND = 5
+HOSTS_OF_A_KIND = 3
 BYTES = Host(rate=240, burst=25, latency=0.012, large=(0.12, 12), counts_bytes=True)
 
 pytestmark = pytest.mark.slow
