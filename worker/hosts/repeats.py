@@ -41,10 +41,11 @@ class Repeats:
         """What bytes that repeat tell the host's queue. The row has got `earlier` ones before."""
         if digest in self.placeholders:
             return Signal.REPEATED
+        if digest in self._awaited:
+            return Signal.PENDING
         if digest in self.refusals or digest in self._spec.stand_ins:
             return Signal.REFUSED
-        is_open = digest in self._awaited or earlier not in (None, digest)
-        return Signal.PENDING if is_open else Signal.REPEATED
+        return Signal.REPEATED if earlier in (None, digest) else Signal.PENDING
 
     def first_url(self, digest: str) -> Url | None:
         return self._first_urls.get(digest)
