@@ -65,6 +65,7 @@ class AuditedPartitions(PendingPartitions):
         self._due = set(self._batches)  # those that have changed since their last review
         self._has_news, self._is_crosschecked = True, False
         self._stand_ins = find_stand_ins(writer)[-_STAND_INS_TOLD:]
+        self.stems: set[str] = set()  # of the shards that the audit's tasks made
         self._standing: dict[int, dict[str, int]] = {}  # what `reasons` has of audited partitions
 
     @property
@@ -103,6 +104,7 @@ class AuditedPartitions(PendingPartitions):
     def _count_answers(self, part: _AuditPart, summary: Summary) -> None:
         for row in self._writer.dataset.ledger(summary.stem, ["row"])["row"].to_pylist():
             del part.left[row]
+        self.stems.add(summary.stem)
         assert summary.standing
         self.reasons.subtract(self._standing[part.index])
         self.reasons.update(summary.standing.reasons)

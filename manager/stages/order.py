@@ -64,7 +64,7 @@ def _downloads(
         yield (pending := _rows_to_fetch(writer, audits, doubts_kind=False))
     if isinstance(pending, AuditedPartitions):
         uploads.drain()
-        end_audit(writer, pending.counts, pending.withdrawn, is_complete=pending.is_complete)
+        end_audit(writer, pending)
         yield pending_rewrites(writer)
 
 

@@ -58,6 +58,7 @@ def test_true_failures_are_sampled_once_and_an_update_audits_only_its_own(host, 
     assert status.finished and status.reasons == {"not_found": 300} and 50 < asked <= 100
     sentence = f"Asked {asked} of 300 failures again; none recovered."
     assert sentence in str(status) and sentence in flowdc.report(tmp_path).read_text()
+    assert len(list(tmp_path.glob("*.parquet"))) == 1  # the confirmations are not kept
     host.seen.clear()
     assert fetch(host, 600, tmp_path) == status and not host.seen
     assert fetch(host, 620, tmp_path, update=True).audit.failures_asked == asked + 10
