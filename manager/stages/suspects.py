@@ -191,7 +191,8 @@ class _Groups:
             passes[group] = max(passes[group], self._recovered_at[key])
         members: dict[_Key, dict[_Row, int]] = defaultdict(dict)  # with the answers each needs
         for row in itertools.chain.from_iterable(self._by_host.values()):
-            if group := group_of.get(row.standing.key):
+            if row.standing.key in group_of:
+                group = group_of[row.standing.key]
                 members[group][row] = max(passes[group], self._answers_needed(row))
         sizes, found = _sample_sizes(met, budget), Review()
         for group, needs in members.items():
