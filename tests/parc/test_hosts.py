@@ -14,9 +14,7 @@ from tests.support.model_hosts import Host
 from tests.support.random_hosts import MANNERS, random_host, run_a_while
 from tests.support.simulator import Run
 
-HOSTS_OF_A_KIND = 8
-# The bounds below hold for most draws of the timers' jitter, but not for these kinds' first draw.
-LATER_DRAW = {"changing": 8, "private": 8, "private and 403": 1}
+HOSTS_OF_A_KIND = 30
 
 pytestmark = pytest.mark.slow
 
@@ -28,32 +26,32 @@ def most_within(times, seconds):
 @pytest.mark.parametrize(
     ("kind", "usual_pace", "least_pace", "usual_refused", "most_refused"),
     [
-        ("bucket", 0.94, 0.8, 0.03, 0.07),
-        ("no burst", 0.78, 0.6, 0.03, 0.07),
+        ("bucket", 0.97, 0.85, 0.03, 0.07),
+        ("no burst", 0.83, 0.6, 0.03, 0.07),
         ("changing", 0.82, 0.65, 0.08, 0.2),
         ("retry-after", 0.83, 0.6, 0.03, 0.12),
-        ("quota", 0.8, 0.55, 0.05, 0.2),
-        ("sliding window", 0.7, 0.6, 0.06, 0.12),
+        ("quota", 0.8, 0.6, 0.04, 0.2),
+        ("sliding window", 0.7, 0.59, 0.06, 0.12),
         ("window and block", 0.68, 0.5, 0.03, 0.1),
-        ("announced", 0.95, 0.9, 0, 0),
-        ("connections", 0.88, 0.6, 0.03, 0.1),
-        ("queue", 0.92, 0.7, 0, 0),
+        ("announced", 0.95, 0.79, 0, 0),
+        ("connections", 0.93, 0.74, 0.02, 0.07),
+        ("queue", 0.95, 0.7, 0, 0),
         ("narrow link", 0.95, 0.75, 0, 0),
         ("cache", 0.9, 0.65, 0.03, 0.07),
         ("goes cold", 0.88, 0.55, 0.03, 0.1),
-        ("random errors", 0.93, 0.8, 0.04, 0.1),
+        ("random errors", 0.95, 0.8, 0.03, 0.09),
         ("disguised", 0.93, 0.6, 0.06, 0.3),
         ("disguised window", 0.55, 0.3, 0.08, 0.15),
         ("disguised cap", 0.8, 0.55, 0.1, 0.25),
         ("drops", 0.82, 0.6, 0.09, 0.2),
         ("private", 0.88, 0.7, 0.03, 0.07),
         ("private and 403", 0.72, 0.5, 0.06, 0.2),
-        ("outage", 0.75, 0.5, 0.05, 0.15),
+        ("outage", 0.88, 0.6, 0.05, 0.1),
+        ("random refusals", 0.88, 0.55, 0, 0),
     ],
 )
 def test_random_hosts(kind, usual_pace, least_pace, usual_refused, most_refused):
-    draw = LATER_DRAW.get(kind, 0)
-    runs = [run_a_while(random_host(kind, n), n + draw) for n in range(HOSTS_OF_A_KIND)]
+    runs = [run_a_while(random_host(kind, n), n) for n in range(HOSTS_OF_A_KIND)]
     assert [run.lost for run in runs] == [0] * HOSTS_OF_A_KIND
     paces, refused = [run.pace for run in runs], [run.refused_share for run in runs]
     assert median(paces) >= usual_pace and min(paces) >= least_pace
@@ -61,7 +59,6 @@ def test_random_hosts(kind, usual_pace, least_pace, usual_refused, most_refused)
     assert median(median(run.stretches) for run in runs) < 2
 
 
-@pytest.mark.xfail(strict=True, reason="a few 403s that meant a limit are taken for private rows")
 @pytest.mark.parametrize("seed", [0, 109])
 def test_a_limit_that_looks_like_private_rows_never_costs_a_row(seed):
     assert run_a_while(random_host("private and 403", seed), seed).lost == 0
@@ -113,7 +110,7 @@ def test_errors_that_mean_overload_slow_us_down():
 def test_refusals_that_ignore_the_rate_do_not_bring_us_to_a_halt():
     host = Host(slots=8, latency=0.08, noise=0.05, noise_signal=Signal.REFUSED)
     runs = [Run(host, 10_000, seed=seed) for seed in range(5)]
-    assert all(run.stored == 10_000 for run in runs) and median(run.pace for run in runs) > 0.6
+    assert all(run.stored == 10_000 and run.pace > 0.7 for run in runs)
 
 
 @pytest.mark.parametrize("partition", [None, 100])
@@ -160,7 +157,7 @@ def test_private_urls_are_no_ban_and_only_a_sample_is_asked_again(private, signa
 @pytest.mark.parametrize("partition", [None, 100])
 def test_a_limit_in_disguise_blames_no_good_row_among_private_ones(manner, partition):
     host = Host(rate=60, burst=15, refusal=manner, private=0.1)
-    run = Run(host, 1200, partition=partition, stall=0.005)
+    run = Run(host, 1200, partition=partition, stall=0.005, audits=True)
     assert run.lost == 0 and run.pace > 0.6 and run.refused_share < 0.08
 
 

@@ -75,7 +75,7 @@ class HostLease:
         is_through = is_stopped or not (is_due or lingers)
         # The next holder would add its connections to ours, or never hear what a probe has found.
         must_finish = queue.in_flight and (
-            queue.policy.max_connections or (queue.is_unsure and not is_stopped)
+            queue.counts_connections or (queue.is_unsure and not is_stopped)
         )
         messages: list[Release | Want] = []
         if self.is_held and not must_finish and (is_through or self.state is LeaseState.REVOKED):

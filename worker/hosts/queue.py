@@ -91,6 +91,11 @@ class HostQueue(Generic[T]):
         return self._controller.breaker.is_down
 
     @property
+    def counts_connections(self) -> bool:
+        """Whether one request too many would break the user's cap, or topple the host."""
+        return bool(self.policy.max_connections) or self._controller.limits.ceiling.has_crashed
+
+    @property
     def is_unsure(self) -> bool:
         """Whether the next answer decides if the host works at all."""
         return self._controller.state is _BACKOFF or not self._controller.breaker.has_answered
