@@ -68,12 +68,12 @@ class BackgroundErrors:
             self.share *= DISTRUST
         return False
 
-    def is_suspected(self, estimate: float, was_early: bool, has_company: bool) -> bool:
+    def is_suspected(self, estimate: float, was_early: bool, is_explained: bool) -> bool:
         """A failure has cut the rate to `estimate`. `was_early` if it came low in the climb."""
         if not self.suspicion:
             self.suspect_estimate = estimate
         self.suspicion = max(self.suspicion + (self.is_spaced if was_early else -1), 0)
-        if has_company:  # whose climbs empty a shared bucket at times that look random to us
+        if is_explained:  # by something other than chance, so a trial needs much more
             has_halved = 2 * estimate < self.suspect_estimate
             return has_halved and self.suspicion >= self.enough_suspicion * SUSPICION_GROWTH
         return self.suspicion >= self.enough_suspicion

@@ -110,7 +110,7 @@ class Limits:
         if is_blip or self.connections.is_proven or not (rate.runs.last and duration):
             return
         # After refusals, another kind of failure is a ban for their number, or a mere outage.
-        is_ban = rate.is_known and not was_told and signal is not Signal.REFUSED
+        is_ban = probes > 0 and rate.is_known and not was_told and signal is not Signal.REFUSED
         measured, self.refused_estimate = self.refused_estimate * is_ban, 0.0
         is_outage = probes >= SUSPICIOUS_RUN and not (was_told or measured)
         was_refused = signal in DELIBERATE
@@ -131,10 +131,10 @@ class Limits:
         self.connections, self.cut_at = ConnectionCap.adopted(cap), now
 
     def _weigh_chance(self, background: BackgroundErrors, served: int, was_early: bool) -> None:
-        """After a cut. Pauses and large items explain an early refusal too."""
+        """After a cut. Pauses, large items and other controllers cause early refusals too."""
         rate = self.rate
-        is_explained = rate.sure_pauses or self.sizes.are_counted
-        if not is_explained and background.is_suspected(rate.estimate, was_early, self.has_company):
+        is_explained = rate.sure_pauses > 0 or self.sizes.are_counted or self.has_company
+        if background.is_suspected(rate.estimate, was_early, is_explained):
             background.begin_trial(rate.estimate, served)
             rate.estimate, self.connections = 0.0, ConnectionCap()
 

@@ -59,6 +59,7 @@ class RateLimit:
     runs: Runs = field(default_factory=Runs)
     period: Period = field(default_factory=Period)
     fell_short: bool = False  # the last refusal came far above the evidence
+    too_high: float = 0.0  # a rate that was refused before its climb had begun
     comeback: float = 0.0  # the estimate after the last pause
     sure_pauses: int = 0
 
@@ -143,6 +144,8 @@ class RateLimit:
             if estimate == tiny:  # this guess is more often far too low than too high
                 self.climb = BREAK_EVEN
             return
+        if self.is_early and self.fell_short:
+            self.too_high = hit
         if evidence.is_anchored:
             evidence.fade()
             evidence.add(request)
@@ -229,7 +232,9 @@ class RateLimit:
         hit, was_short = self.runs.last_hit, self.fell_short
         self.fell_short = hit > measured * (1 + max(MIN_OVERFLOW, OVERFLOW_DOUBT / confidence))
         halfway = math.sqrt(hit * measured) if was_short and self.fell_short else 0.0
-        return max(self.runs.refill_rate(measured) * (1 - REFILL_DOUBT / confidence), halfway)
+        better = max(self.runs.refill_rate(measured) * (1 - REFILL_DOUBT / confidence), halfway)
+        self.too_high *= self.too_high > measured
+        return min(better, math.sqrt(measured * self.too_high) or better)
 
     def _settle(self, estimate: float, confidence: float) -> None:
         self.restart(estimate, confidence)

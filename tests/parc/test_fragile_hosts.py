@@ -1,4 +1,4 @@
-"""Simulated hosts that break under load, stack two limits, count bytes or leave requests hanging."""
+"""Simulated hosts that break under load, stack two limits, count bytes or let requests hang."""
 
 import bisect
 from dataclasses import replace
