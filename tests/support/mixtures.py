@@ -53,4 +53,5 @@ def run_mixture(seed):
         machines=rng.choice((1, 3)),
         stall=rng.choice((0, 0.005)),
         audits=True,
+        until=7200,
     )
