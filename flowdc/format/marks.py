@@ -68,7 +68,9 @@ def _normal_form(text: str) -> str:
     path, _, query = _ESCAPE.sub(_unescaped, url.target).partition("?")
     if "/." in path:
         path = posixpath.normpath(path) + "/" * path.endswith(("/", "/.", "/.."))
-    return f"{url.origin.host.removesuffix('.')}{path.replace('%2B', '+')}?{query.replace('+', ' ')}"
+    return (
+        f"{url.origin.host.removesuffix('.')}{path.replace('%2B', '+')}?{query.replace('+', ' ')}"
+    )
 
 
 def _unescaped(escape: re.Match[str]) -> str:
