@@ -91,8 +91,8 @@ class BackgroundErrors:
             return 0.0
         served -= trial.served
         if served >= TRIAL_SERVED and rate > 2 * trial.estimate:
-            # If the failures had stopped meanwhile, they came from a limit that has risen.
-            seen = max(trial.spaced_failures - 1, 0) / served
+            # A few failures show nothing: the limit may have risen, or only now be reached.
+            seen = max(trial.spaced_failures - FIRST_SUSPICION, 0) / served
             self.share = max(trial.share, min(self.share, SPACED * seen))
             return 0.0
         self.share = trial.share

@@ -12,7 +12,7 @@ from typing import Any
 
 from flowdc.parc.estimators.evidence import Evidence
 from flowdc.parc.estimators.period import BACK_OFF, Period
-from flowdc.parc.estimators.runs import Runs
+from flowdc.parc.estimators.runs import RISEN, Runs
 from flowdc.parc.events import Request
 
 FIRST_RATE = 16.0  # about what a browser asks of a host as it loads a page
@@ -233,7 +233,8 @@ class RateLimit:
         self.fell_short = hit > measured * (1 + max(MIN_OVERFLOW, OVERFLOW_DOUBT / confidence))
         halfway = math.sqrt(hit * measured) if was_short and self.fell_short else 0.0
         better = max(self.runs.refill_rate(measured) * (1 - REFILL_DOUBT / confidence), halfway)
-        self.too_high *= self.too_high > measured
+        if measured > self.too_high or hit > RISEN * self.too_high:  # the limit has risen
+            self.too_high = 0.0
         return min(better, math.sqrt(measured * self.too_high) or better)
 
     def _settle(self, estimate: float, confidence: float) -> None:
