@@ -116,8 +116,8 @@ def test_signed_urls_seldom_expire_in_our_queue(partition, most_expired):
 
 def test_a_retry_starts_from_the_manifests_url():
     hops = {
-        "/a": iter(["http://store.test/broken", "http://store.test/good"]),
-        "/b": iter(["/broken", "/sound"]),
+        "/a": itertools.chain(["http://store.test/broken"], itertools.repeat("http://store.test/a1")),
+        "/b": itertools.chain(["/broken"], itertools.repeat("/b1")),
         "/c": itertools.repeat("/broken"),
     }
 
@@ -129,7 +129,7 @@ def test_a_retry_starts_from_the_manifests_url():
     urls = [f"http://front.test{target}" for target in (*hops, "/plain")]
     run = Simulation(Web({"front.test": answer, "store.test": answer}), urls, retries=1)
     assert run.reasons == [OK, OK, Reason.SERVER_ERROR, OK]
-    assert [sent.url.target for sent in run.requests_to("store.test")] == ["/broken", "/good"]
+    assert [sent.url.target for sent in run.requests_to("store.test")] == ["/broken", "/a1"]
 
 
 def test_a_row_that_is_sent_to_a_new_broken_mirror_each_time_ends():
