@@ -68,7 +68,8 @@ def test_a_sample_of_everything_is_exact(estimate, origin, tmp_path):
 
 
 def test_only_the_sample_is_fetched(estimate, origin):
-    text = estimate([KILOBYTE] * 5000, "--sample", "20", "--allow-private")
+    answers = [reply(200, row.to_bytes(1000)) for row in range(5000)]
+    text = estimate(answers, "--sample", "20", "--allow-private")
     assert len(origin.requests) == len(origin.seen) == 20 + 1
     assert "Bytes 5.0 MB (4." in text and "Dead links 0.0% (0.0% to 1" in text
 

@@ -1,6 +1,7 @@
 """Real runs name the bound that they have. test_monitor.py has the rest, in virtual time."""
 
 import asyncio
+import itertools
 import time
 
 import pyarrow as pa
@@ -61,7 +62,8 @@ def test_a_hosts_pause(origin, tmp_path):
 def test_a_process_that_can_do_no_more(origin, tmp_path, bound, cores, words):
     origin.override = reply(200, image_bytes(size=(500, 500), format="PNG"))
     options = {"image_size": 400, "chunk_size": 5000, "processes": cores, "ignore_robots_txt": True}
-    assert words in explanation_of(bound, origin.photo_urls(5000), tmp_path, **options)
+    urls = origin.photo_urls(5000)
+    assert words in explanation_of(bound, urls, tmp_path, keep_placeholders=True, **options)
 
 
 def test_the_workers_disk(origin, tmp_path, monkeypatch):
@@ -77,12 +79,12 @@ def test_the_workers_disk(origin, tmp_path, monkeypatch):
 
 
 def test_a_link_that_all_hosts_share(origin, tmp_path):
-    link = asyncio.Lock()
+    link, numbers = asyncio.Lock(), itertools.count()
 
     async def one_at_a_time(writer):
         async with link:
             await asyncio.sleep(0.02)
-        writer.write(reply(200, photo(0), "Connection: close"))
+        writer.write(reply(200, photo(next(numbers)), "Connection: close"))
 
     origin.override = one_at_a_time
     ports = [origin.listen() for _ in range(4)]
