@@ -18,6 +18,7 @@ from flowdc.manager import overview
 from flowdc.manager.dataset.ledger_file import write_ledger as write_ledger
 from flowdc.manager.dataset.run_record import EngineName
 from flowdc.manager.dataset.verification import Verification
+from flowdc.manager.download import resume_download, run_download
 from flowdc.manager.estimate import sampling as estimating
 from flowdc.manager.estimate.sampling import Estimate
 from flowdc.manager.monitor.progress import HostStatus as HostStatus
@@ -25,7 +26,6 @@ from flowdc.manager.monitor.progress import Progress
 from flowdc.manager.monitor.progress import WorkerStatus as WorkerStatus
 from flowdc.manager.planned_dataset import planned_dataset
 from flowdc.manager.planning.notices import notices_of
-from flowdc.manager.run import resume_download, run_download
 from flowdc.manager.status import DatasetStatus
 from flowdc.manager.steering import control_run
 from flowdc.options import ControlKeywords, ExportKeywords, Options

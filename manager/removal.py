@@ -23,6 +23,7 @@ from flowdc.format.names import (
 from flowdc.format.outcomes import Reason
 from flowdc.manager.dataset.card import may_replace
 from flowdc.manager.dataset.change import Draft
+from flowdc.manager.dataset.state import StateFolder
 from flowdc.manager.dataset.stored_settings import stored_settings
 from flowdc.manager.dataset.takedowns import Rule, Takedowns
 from flowdc.manager.dataset.writer import Writer, output_folder, writing
@@ -39,6 +40,10 @@ from flowdc.settings.loading import make_settings
 from flowdc.text import printable, some_of
 
 __all__ = ["Removal", "Rule", "lift", "remove", "takedowns"]
+
+_PASSED_ON_FILE = (
+    "passed_on"  # the lines that removed.jsonl had when the exports last followed it
+)
 
 
 @dataclass(kw_only=True)
@@ -78,8 +83,11 @@ class Removal:
             "row(s) have no outcome. Run the download again.": self.pending * (not self.problems),
         }
         lines += [f"{count:,} {remark}" for remark, count in counts.items() if count]
-        lines += [f"{n:,} sample(s) in the export {place}." for place, n in self.exports.items()]
-        return "\n".join(map(printable, lines + self.notes + self.unreached + self.problems))
+        return "\n".join([*lines, *self.lines_on_exports(), *map(printable, self.problems)])
+
+    def lines_on_exports(self) -> list[str]:
+        lines = [f"{n:,} sample(s) in the export {place}." for place, n in self.exports.items()]
+        return list(map(printable, lines + self.notes + self.unreached))
 
 
 def remove(
@@ -112,22 +120,37 @@ def remove(
         nothing if sha256 is None else read_digests(sha256),
         why and printable(why),
     )
-    exports = ExportTakedown(asked, settings, lambda *given: take_down(*given)[0].problems)
+    exports = ExportTakedown(asked, settings, _problems_of_take_down)
     if only_export:
         exports.start_at(only_export)
         count = exports.samples.pop(only_export.location)
         removal = Removal(rows=count, samples=count)
     else:
         removal, standing = take_down(output_folder(output), asked, settings)
-        exports.follow(Dataset(output), standing)
-    removal.exports, removal.unreached = exports.samples, exports.unreached
-    removal.notes += exports.notes
-    removal.problems += exports.problems
+        exports.follow(dataset := Dataset(output), standing)
+        if not (dry_run or removal.problems or exports.problems):
+            _mark_as_passed_on(output_folder(output), dataset)
+    _add_exports(removal, exports)
     # A list of known-bad digests is expected to match nothing.
     is_aimed = where is not None or urls is not None
     is_repeated = export and asked.rules[0].origin in export.record.takedowns
     has_met = removal.rows or removal.already_removed or any(removal.exports.values())
     removal.missed = is_aimed and not (has_met or is_repeated or removal.problems)
+    return removal
+
+
+def pass_on_takedowns(folder: Path, settings: Settings) -> Removal:
+    """Bring to the exports what an update, --reuse or a killed `remove` has taken down."""
+    dataset, removal = Dataset(folder), Removal()
+    mark = StateFolder.of(folder).path / _PASSED_ON_FILE
+    lines = dataset.info.takedowns
+    if lines and not (mark.exists() and mark.read_text() == str(lines)):
+        standing, own = Takedowns.read(dataset), make_settings(quiet=settings.quiet)
+        rows = Takedowns.of_rows(standing.removed_rows)
+        (exports := ExportTakedown(rows, own, _problems_of_take_down)).follow(dataset, standing)
+        _add_exports(removal, exports)
+        if not removal.problems:
+            _mark_as_passed_on(folder, dataset)
     return removal
 
 
@@ -192,6 +215,20 @@ def take_down(folder: Path, given: Takedowns, settings: Settings) -> tuple[Remov
             "Look there for the removed rows before you publish it."
         )
     return removal, after
+
+
+def _problems_of_take_down(folder: Path, given: Takedowns, settings: Settings) -> list[str]:
+    return take_down(folder, given, settings)[0].problems
+
+
+def _add_exports(removal: Removal, exports: ExportTakedown) -> None:
+    removal.exports, removal.unreached = exports.samples, exports.unreached
+    removal.notes += exports.notes
+    removal.problems += exports.problems
+
+
+def _mark_as_passed_on(folder: Path, dataset: Dataset) -> None:
+    (StateFolder.of(folder).path / _PASSED_ON_FILE).write_text(str(dataset.info.takedowns))
 
 
 def _files_of_others(folder: Path) -> list[str]:

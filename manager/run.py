@@ -1,14 +1,11 @@
-"""A whole download, from the manifest to the final counts."""
+"""Running the stages that make a dataset's shards match its plan."""
 
 import asyncio
 import contextlib
 import dataclasses
-import os
-import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from typing import Any
 
 import uvloop
 
@@ -16,73 +13,24 @@ from flowdc.errors import DatasetError
 from flowdc.format.outcomes import Reason
 from flowdc.manager.dataset.description import describe
 from flowdc.manager.dataset.destination.uploads import Uploads
-from flowdc.manager.dataset.run_record import EngineName, RunRecord
+from flowdc.manager.dataset.run_record import EngineName
 from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.engines import Engine
 from flowdc.manager.engines.local import LocalEngine
 from flowdc.manager.monitor.display import Display
 from flowdc.manager.monitor.progress import Progress
-from flowdc.manager.planned_dataset import planned_dataset
 from flowdc.manager.planning.notices import notices_of
-from flowdc.manager.report.flags import flags_of
 from flowdc.manager.scheduling.dispatcher import Dispatcher
 from flowdc.manager.stages.order import stages
 from flowdc.manager.stages.pending import Pending
 from flowdc.manager.status import DatasetStatus, status_of
-from flowdc.manager.steering import changes_of_record, describe_steering, resumed_run
+from flowdc.manager.steering import changes_of_record, describe_steering
 from flowdc.protocol.steering import Steering
-from flowdc.proxies import Proxies
-from flowdc.settings import Settings
-from flowdc.text import printable
 
 OnProgress = Callable[[Progress], object]
 
 _UPLOAD_PATIENCE_WHEN_STOPPED = 2.0
 _WAKE_PERIOD = 0.2
-
-
-def run_download(
-    source: Any,
-    output: str | os.PathLike[str],
-    settings: Settings,
-    engine: EngineName = "local",
-    on_progress: OnProgress | None = None,
-    *,
-    audits: bool = True,
-) -> DatasetStatus:
-    """What has been fetched is kept before KeyboardInterrupt, or the callback's error, goes on."""
-    if engine == "local" or settings.local_workers:
-        Proxies.from_environment().check()
-    if engine == "taskvine":
-        from flowdc.manager.engines.taskvine import require_taskvine
-
-        require_taskvine()
-    with planned_dataset(source, output, settings, engine) as planned:
-        writer = planned.writer
-        if settings.dry_run:
-            status = status_of(writer.dataset, writer.shards.summaries(), [])
-        else:
-            status = run_stages(
-                writer,
-                engine,
-                audits=audits,
-                on_progress=on_progress,
-                kind_is_guess=planned.kind_is_guess,
-            )
-    return dataclasses.replace(status, changes=planned.changes)
-
-
-def resume_download(
-    output: str | os.PathLike[str],
-    config: str | os.PathLike[str] | None,
-    options: Mapping[str, Any],
-    on_progress: OnProgress | None = None,
-) -> DatasetStatus:
-    manifest, engine, settings = resumed_run(output, config, options)
-    if not settings.quiet:
-        flags = " ".join(flags_of(RunRecord.of(manifest, engine, settings)))
-        print(printable(f"Going on with {manifest} {flags}".rstrip()), file=sys.stderr)
-    return run_download(manifest, output, settings, engine, on_progress)
 
 
 def run_stages(

@@ -37,7 +37,7 @@ def add_download_arguments(parser: argparse.ArgumentParser, engine_options: type
 
 def download(args: argparse.Namespace, engine: Literal["local", "taskvine"]) -> int:
     def start() -> "DatasetStatus | None":
-        from flowdc.manager.run import run_download
+        from flowdc.manager.download import run_download
 
         chosen = settings_from(args)
         status = run_download(args.manifest, args.output, chosen, engine)

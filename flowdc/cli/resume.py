@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     def start() -> "DatasetStatus":
-        from flowdc.manager.run import resume_download
+        from flowdc.manager.download import resume_download
 
         return resume_download(args.output, args.config, flags_from(args))
 

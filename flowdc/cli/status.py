@@ -8,7 +8,9 @@ from flowdc.lazy import trim_startup
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("output", metavar="OUT", help="a dataset's or an export's folder, or s3:// URL")
+    parser.add_argument(
+        "output", metavar="OUT", help="a dataset's or an export's folder, or s3:// URL"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 

@@ -7,7 +7,9 @@ from flowdc.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("output", metavar="OUT", help="a dataset's or an export's folder, or s3:// URL")
+    parser.add_argument(
+        "output", metavar="OUT", help="a dataset's or an export's folder, or s3:// URL"
+    )
     parser.add_argument(
         "--repair",
         action="store_true",

@@ -46,7 +46,8 @@ _DOUBTFUL = (
 _MASK = "redacted-"
 
 _ANY_NAME = "|".join([_ALWAYS, _DOUBTFUL, "key-pair-id"])
-_SUSPECT = rf"/\S*(?:(?:{_START}|%3f|%26)(?:{_ANY_NAME})(?:=|%3d)|{_START}(?:{_KEYS}))"
+_IN_URL = r"(?:/\S*|^\s*https?://.*)"  # a cell that begins as a URL may have spaces in its path
+_SUSPECT = rf"{_IN_URL}(?:(?:{_START}|%3f|%26)(?:{_ANY_NAME})(?:=|%3d)|{_START}(?:{_KEYS}))"
 _TO_MASK = (
     rf"({_START}(?:{_DOUBTFUL})=)({_VALUE})"
     rf"""|((?:%3f|%26)(?:{_ALWAYS}|{_DOUBTFUL})%3d)([^&#\s"<>\\]*)"""  # a URL within a URL

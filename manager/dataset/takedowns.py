@@ -181,6 +181,9 @@ class Takedowns:
         """Write both files into `folder`."""
         private = _Private(identity, [*self.rules, *self.lifted])
         (folder / RULES_FILE).write_bytes(encode_indented(private))
+        self.write_marks(folder)
+
+    def write_marks(self, folder: Path) -> None:
         with (folder / REMOVED_FILE).open("wb") as file:
             for rule in self.rules:
                 head = {"origin": rule.origin, "has_condition": rule.has_condition}
@@ -243,6 +246,10 @@ class Takedowns:
                 theirs = theirs.only(numbers[theirs.rules] > 0)
                 both = both.plus(kind, theirs.values, numbers[theirs.rules])
         return both, numbers[numbers > 0].tolist()
+
+    def without_rows(self) -> "Takedowns":
+        """For an export, which has no line of them."""
+        return dataclasses.replace(self, barred=self.barred | {"row": barring_nothing("row")})
 
     def lifting(self, number: int) -> "Takedowns":
         origin = next(rule.origin for rule in self.rules if rule.number == number)

@@ -11,10 +11,10 @@ import pyarrow as pa
 from flowdc.errors import FlowdcError
 from flowdc.format.dataset import Dataset
 from flowdc.format.outcomes import Reason
+from flowdc.manager.download import run_download
 from flowdc.manager.estimate.findings import Duration, Finding
 from flowdc.manager.manifests import Manifest
 from flowdc.manager.monitor.progress import Progress
-from flowdc.manager.run import run_download
 from flowdc.protocol.progress import HostBound
 from flowdc.settings import HttpOptions, Settings
 

@@ -19,6 +19,7 @@ from flowdc.format.records import decode_record, encode_record
 from flowdc.format.splits import split_order
 from flowdc.manager.dataset.plan import partition_path
 from flowdc.manager.dataset.state import StateFolder, locked
+from flowdc.manager.dataset.takedowns import Takedowns
 from flowdc.manager.engines import credentials
 from flowdc.manager.export.arrangement import arrange
 from flowdc.manager.export.boxes import check_boxes_can_be_placed
@@ -268,7 +269,8 @@ class _Exporter:
         # Workers can reach the dataset and S3, but perhaps not a local staging folder.
         is_private = source is not self._source and not settings.upload
         engine = "local" if is_private else self._settings.engine
-        status = write_shards(folder, info, settings, engine, self._on_progress)
+        takedowns = Takedowns.read(source.dataset)
+        status = write_shards(folder, info, takedowns, settings, engine, self._on_progress)
         if not status.finished:
             raise _Unfinished(*status.problems)
         return status.reasons

@@ -5,7 +5,9 @@ import hashlib
 from pathlib import Path
 
 from flowdc.format.info import FORMAT_VERSION, DatasetInfo, ManifestInfo
+from flowdc.format.names import INFO_FILE
 from flowdc.manager.dataset.run_record import EngineName
+from flowdc.manager.dataset.takedowns import Takedowns
 from flowdc.manager.dataset.writer import writing
 from flowdc.manager.run import OnProgress, run_stages
 from flowdc.manager.status import DatasetStatus
@@ -45,10 +47,17 @@ def exported_info(
 def write_shards(
     folder: Path,
     info: DatasetInfo,
+    takedowns: Takedowns,
     settings: Settings,
     engine: EngineName,
     on_progress: OnProgress | None,
 ) -> DatasetStatus:
-    """`folder` has the partition files. What it already holds of the shards is kept."""
+    """`folder` has the partition files. What it already holds of the shards is kept.
+
+    The source's `takedowns` go along as digests, so that --reuse of the export keeps to them.
+    """
+    if takedowns and not (folder / INFO_FILE).exists():
+        (barred := takedowns.without_rows()).write_marks(folder)
+        info = dataclasses.replace(info, takedowns=len(barred))
     with writing(folder, settings, export=info) as writer:
         return run_stages(writer, engine, downloads=False, on_progress=on_progress)

@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from flowdc.format.ledger import LABEL_HINT, NO_CLASS
 from flowdc.format.marks import hidden_name
+from flowdc.format.outcomes import Reason
 from flowdc.manager.dataset.change import Draft
 from flowdc.manager.dataset.takedowns import Takedowns
 from flowdc.manager.planning.row_forms import RowForms
@@ -23,6 +24,7 @@ def hide_emptied_classes(draft: Draft, forms: RowForms, takedowns: Takedowns) ->
     for index in forms.partitions:
         rows = forms.planned(index, ["row", "class_id", LABEL_HINT])
         is_removed = takedowns.has_rows(rows["row"])
+        is_removed |= np.isin(rows["row"], forms.failed_rows(index, Reason.TAKEN_DOWN))
         emptied.update(np.unique(rows["class_id"].filter(is_removed)).tolist())
         for lines in forms.outdated_lines(index, ["row", "class_id"]):
             kept = lines["class_id"].filter(~takedowns.has_rows(lines["row"]))

@@ -25,6 +25,7 @@ from flowdc.manager.dataset.takedowns import (
 )
 from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.planning.hidden_classes import hide_emptied_classes
+from flowdc.manager.planning.removed_captions import drop_removed_captions
 from flowdc.manager.planning.row_forms import RowForms
 
 _OUTCOME_COLUMNS = frozenset(outcome_fields().names) - {"key"}
@@ -112,6 +113,7 @@ class Search:
         found = self._take_down(_joined([hit, twins]))
         found.twins = len(np.unique(twins.values))
         hide_emptied_classes(self._draft, self.forms, self.takedowns)
+        drop_removed_captions(self._draft, self.forms, self.takedowns)
         return found
 
     def _compiled(self) -> dict[int, Condition]:

@@ -61,6 +61,11 @@ def uphold_after_fetching(writer: Writer) -> bool:
             writer.notices.append(
                 f"{found.rows:,} fetched row(s) meet a takedown, and are removed."
             )
+    refused = sum(shard.failures.get(Reason.TAKEN_DOWN, 0) for shard in writer.shards.summaries())
+    if refused > len(writer.takedowns.removed_rows):  # tasks have met barred bytes under new URLs
+        hide_emptied_classes(draft := writer.draft(), RowForms(writer, draft), writer.takedowns)
+        if draft.is_revision:
+            writer.commit(draft.finish())
     purge_taken_down(writer.folder, writer.takedowns)
     return writer.awaits_rewrites
 

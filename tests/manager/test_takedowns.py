@@ -148,3 +148,35 @@ def test_signatures_stay_in_the_plan(origin, tmp_path):
     assert list(ledger.url) == [row["url"] for row in photo_rows(origin, range(3))]
     assert ledger.final_url[0] == f"{origin.url}/photo/cdn.jpg"
     assert not published_traces(out, "SECRET")
+
+
+def test_a_removed_duplicates_caption_leaves_the_row_that_gathered_it(origin, tmp_path):
+    rows, out = photo_rows(origin, range(4)), tmp_path / "out"
+    rows[1]["url"] = rows[2]["url"] = rows[0]["url"]
+    fetch(rows, out, dedupe=True)
+    flowdc.remove(out, where="caption = 'photo 1'", **QUICK)
+    assert not published_traces(out, "photo 1") and published_traces(out, "photo 2")
+    fetch(rows + photo_rows(origin, [4]), out, update=True)
+    assert not published_traces(out, "photo 1") and published_traces(out, "photo 2")
+
+
+def test_a_class_stays_hidden_when_its_picture_is_offered_under_another_url(origin, tmp_path):
+    rows, out = photo_rows(origin, [0, 1, "mirror"], label=lambda n: f"person {n != 1}"), tmp_path
+    origin.answers["/photo/mirror.jpg"] = [reply(200, photo(0))]
+    fetch(rows[:2], out)
+    flowdc.remove(out, urls=[rows[0]["url"]], **QUICK)
+    assert fetch(rows, out, update=True).successes == 1
+    assert not published_traces(out, "person True")
+
+
+def test_an_export_follows_an_update_and_passes_the_takedown_on(origin, tmp_path):
+    rows, out = photo_rows(origin, range(4), license=lambda n: "ND" if n == 0 else "CC0"), tmp_path
+    fetch(rows, out / "set")
+    flowdc.remove(out / "set", where="license = 'ND'", **QUICK)
+    flowdc.export(out / "set", out / "export", **QUICK)
+    assert fetch(rows, out / "again", reuse=out / "export").reasons == {"taken_down": 1}
+    assert len(origin.requests) == 4
+    rows[1]["license"] = "ND"
+    fetch(rows, out / "set", update=True)
+    assert captions(out / "export") == ["photo 2", "photo 3"]
+    assert not published_traces(out / "export", "/0.jpg", "/1.jpg", "ND'", photo(1))

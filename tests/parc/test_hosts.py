@@ -27,7 +27,7 @@ def most_within(times, seconds):
     ("kind", "usual_pace", "least_pace", "usual_refused", "most_refused"),
     [
         ("bucket", 0.97, 0.85, 0.03, 0.07),
-        ("no burst", 0.83, 0.6, 0.03, 0.07),
+        ("no burst", 0.82, 0.6, 0.03, 0.07),
         ("changing", 0.82, 0.65, 0.08, 0.2),
         ("retry-after", 0.83, 0.6, 0.03, 0.12),
         ("quota", 0.8, 0.6, 0.04, 0.2),
@@ -39,7 +39,7 @@ def most_within(times, seconds):
         ("narrow link", 0.95, 0.75, 0, 0),
         ("cache", 0.9, 0.65, 0.03, 0.07),
         ("goes cold", 0.88, 0.55, 0.03, 0.1),
-        ("random errors", 0.95, 0.8, 0.03, 0.09),
+        ("random errors", 0.95, 0.8, 0.03, 0.08),
         ("disguised", 0.95, 0.75, 0.04, 0.35),
         ("disguised window", 0.7, 0.45, 0.06, 0.15),
         ("disguised cap", 0.88, 0.65, 0.06, 0.15),

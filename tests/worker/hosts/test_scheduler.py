@@ -116,7 +116,9 @@ def test_signed_urls_seldom_expire_in_our_queue(partition, most_expired):
 
 def test_a_retry_starts_from_the_manifests_url():
     hops = {
-        "/a": itertools.chain(["http://store.test/broken"], itertools.repeat("http://store.test/a1")),
+        "/a": itertools.chain(
+            ["http://store.test/broken"], itertools.repeat("http://store.test/a1")
+        ),
         "/b": itertools.chain(["/broken"], itertools.repeat("/b1")),
         "/c": itertools.repeat("/broken"),
     }

@@ -1,0 +1,68 @@
+"""A whole download, from the manifest to the final counts."""
+
+import dataclasses
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from flowdc.manager.dataset.run_record import EngineName, RunRecord
+from flowdc.manager.planned_dataset import planned_dataset
+from flowdc.manager.removal import pass_on_takedowns
+from flowdc.manager.report.flags import flags_of
+from flowdc.manager.run import OnProgress, run_stages
+from flowdc.manager.status import DatasetStatus, status_of
+from flowdc.manager.steering import resumed_run
+from flowdc.proxies import Proxies
+from flowdc.settings import Settings
+from flowdc.text import printable
+
+
+def run_download(
+    source: Any,
+    output: str | os.PathLike[str],
+    settings: Settings,
+    engine: EngineName = "local",
+    on_progress: OnProgress | None = None,
+    *,
+    audits: bool = True,
+) -> DatasetStatus:
+    """What has been fetched is kept before KeyboardInterrupt, or the callback's error, goes on."""
+    if engine == "local" or settings.local_workers:
+        Proxies.from_environment().check()
+    if engine == "taskvine":
+        from flowdc.manager.engines.taskvine import require_taskvine
+
+        require_taskvine()
+    with planned_dataset(source, output, settings, engine) as planned:
+        writer = planned.writer
+        if settings.dry_run:
+            status = status_of(writer.dataset, writer.shards.summaries(), [])
+        else:
+            status = run_stages(
+                writer,
+                engine,
+                audits=audits,
+                on_progress=on_progress,
+                kind_is_guess=planned.kind_is_guess,
+            )
+    if not (settings.dry_run or status.problems):
+        exports = pass_on_takedowns(writer.folder, settings)
+        if any(exports.exports.values()) or exports.unreached or exports.notes:
+            print(*exports.lines_on_exports(), sep="\n", file=sys.stderr)
+        if exports.problems:
+            status = status_of(writer.dataset, writer.shards.summaries(), exports.problems)
+    return dataclasses.replace(status, changes=planned.changes)
+
+
+def resume_download(
+    output: str | os.PathLike[str],
+    config: str | os.PathLike[str] | None,
+    options: Mapping[str, Any],
+    on_progress: OnProgress | None = None,
+) -> DatasetStatus:
+    manifest, engine, settings = resumed_run(output, config, options)
+    if not settings.quiet:
+        flags = " ".join(flags_of(RunRecord.of(manifest, engine, settings)))
+        print(printable(f"Going on with {manifest} {flags}".rstrip()), file=sys.stderr)
+    return run_download(manifest, output, settings, engine, on_progress)
