@@ -50,6 +50,10 @@ class BackgroundErrors:
     def is_load(self) -> bool:
         return self.share < self.usual / 2
 
+    @property
+    def seen(self) -> float:
+        return self.suspect_failures / self.suspect_served
+
     def excuses(self, served: int) -> bool:
         since, self.served = max(served - self.served, 0), served
         if not self.suspicion:
@@ -78,9 +82,9 @@ class BackgroundErrors:
             return has_halved and self.suspicion >= self.enough_suspicion * SUSPICION_GROWTH
         return self.suspicion >= self.enough_suspicion
 
-    def begin_trial(self, estimate: float, served: int) -> None:
+    def begin_trial(self, estimate: float, served: int, seen: float) -> None:
+        """`seen` is the failures for each request served that we take for chance."""
         self.trial = Trial(estimate, self.share, served)
-        seen = self.suspect_failures / self.suspect_served
         self.share = min(max(self.share, self.usual, 2 * seen), MAX_SHARE)
         self.suspicion, self.credit = 0, TRIAL_CREDIT
 

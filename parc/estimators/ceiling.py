@@ -44,9 +44,9 @@ class Ceiling:
         self, began: float, ended: float, duration: float, was_refused: bool
     ) -> bool:
         """Returns whether it was a fall."""
-        has_fallen = self.most_served > 0 and self.most_sent_at > began - 2 * duration
+        has_fallen = self.most_served > 1 and self.most_sent_at > began - 2 * duration
         if has_fallen:
-            self.cap = self.safe = max(round(SAFE_SHARE * self.most_served), 1)
+            self.cap = self.safe = min(round(SAFE_SHARE * self.most_served), self.most_served - 1)
             self.falls, self.climb = min(self.falls + 1, MAX_FALLS), 0.0
             self.has_crashed = not was_refused
             self.patience = (ended - began) * CAUTION**self.falls

@@ -9,10 +9,12 @@ from flowdc.parc.estimators.ceiling import Ceiling
 from flowdc.parc.estimators.connections import ConnectionCap
 from flowdc.parc.estimators.rate import FAIR_CONFIDENCE, MAX_CONFIDENCE, RateLimit
 from flowdc.parc.estimators.sizes import Sizes
+from flowdc.parc.estimators.slump import Slump
 from flowdc.parc.estimators.traffic import Traffic
 from flowdc.parc.events import Request, Signal
 
 DELIBERATE = (Signal.REFUSED, Signal.FORBIDDEN, Signal.PAGE)  # the rest also come by accident
+SLUMP_RATE = 1.0  # the least rate on a host where slowing down has not helped
 HEADROOM = 4.0  # how far the pacing rate may run ahead of what the window allows
 ABOVE_CAP = 1.1  # a pacing rate that would exceed a lifted cap by more is brought down to it
 
@@ -33,6 +35,7 @@ class Limits:
     connections: ConnectionCap = field(default_factory=ConnectionCap)
     ceiling: Ceiling = field(default_factory=Ceiling)
     sizes: Sizes = field(default_factory=Sizes)
+    slump: Slump = field(default_factory=Slump)
     refusals: BackgroundErrors = field(default_factory=BackgroundErrors)
     errors: BackgroundErrors = field(default_factory=BackgroundErrors.lenient)
     cut_at: float = -1.0
@@ -86,7 +89,8 @@ class Limits:
                 rate.assume(HEADROOM * connections.cap / traffic.duration, MAX_CONFIDENCE)
             else:
                 rate.cut(request, hit, now - request.sent_at)
-                self._weigh_chance(background, traffic.served, was_early)
+                if not self._ends_slump(hit, traffic):
+                    self._weigh_chance(background, traffic.served, was_early)
         elif not connections.is_proven:
             connections.on_late_refusal(request.in_flight)
             rate.refine(request)
@@ -107,6 +111,8 @@ class Limits:
         # One failed probe near a known limit shows only an empty bucket.
         is_blip = probes == 1 and rate.evidence.is_anchored and ended - began < 1
         is_blip = is_blip and not (was_told or rate.is_used_up)
+        if probes >= SUSPICIOUS_RUN and self.connections.is_proven:  # a cap lets one request in
+            self.connections = ConnectionCap()
         if is_blip or self.connections.is_proven or not (rate.runs.last and duration):
             return
         # After refusals, another kind of failure is a ban for their number, or a mere outage.
@@ -117,12 +123,13 @@ class Limits:
         has_fallen = is_outage and ceiling.on_outage_over(began, ended, duration, was_refused)
         if has_fallen and ceiling.has_crashed:
             rate.runs.forget_last()
-            rate.assume(ceiling.cap / duration, FAIR_CONFIDENCE)
+            rate.assume(min(ceiling.cap / duration, rate.runs.last_hit), FAIR_CONFIDENCE)
         elif measured:
             rate.stay_under(measured, ended - began)
         else:
             rate.come_back(ended - began, duration, traffic.served - 1, probes, was_told=was_told)
         self.cut_at = ended
+        self._ends_slump(rate.runs.last_hit, traffic)
 
     def adopt(
         self, now: float, pace: float, estimate: float, confidence: float, patience: float, cap: int
@@ -130,12 +137,21 @@ class Limits:
         self.rate.adopt(pace, estimate, confidence, patience)
         self.connections, self.cut_at = ConnectionCap.adopted(cap), now
 
+    def _ends_slump(self, hit: float, traffic: Traffic) -> bool:
+        """If slowing down has not helped, drop all that the failures had seemed to show."""
+        if share := self.slump.on_setback(hit, traffic):
+            self.rate = RateLimit(max(self.slump.began_at, SLUMP_RATE), least=SLUMP_RATE)
+            self.connections = ConnectionCap()
+            for background in (self.refusals, self.errors):
+                background.begin_trial(hit, traffic.served, share)
+        return share > 0
+
     def _weigh_chance(self, background: BackgroundErrors, served: int, was_early: bool) -> None:
         """After a cut. Pauses, large items and other controllers cause early refusals too."""
         rate = self.rate
         is_explained = rate.sure_pauses > 0 or self.sizes.are_counted or self.has_company
         if background.is_suspected(rate.estimate, was_early, is_explained):
-            background.begin_trial(rate.estimate, served)
+            background.begin_trial(rate.estimate, served, background.seen)
             rate.estimate, self.connections = 0.0, ConnectionCap()
 
     def _end_trial(self, traffic: Traffic) -> None:

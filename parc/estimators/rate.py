@@ -55,6 +55,7 @@ class RateLimit:
     climb: float = 0.0
     patience: float = 0.0  # the least seconds for each e-fold of the climb
     floor: float = 0.0  # the lowest that the present bunch of refusals may push the estimate
+    least: float = MIN_RATE
     evidence: Evidence = field(default_factory=Evidence)
     runs: Runs = field(default_factory=Runs)
     period: Period = field(default_factory=Period)
@@ -113,7 +114,7 @@ class RateLimit:
         self.pace = rate
 
     def restart(self, estimate: float, confidence: float) -> None:
-        self.estimate, self.climb = max(estimate, MIN_RATE), 0.0
+        self.estimate, self.climb = max(estimate, self.least), 0.0
         self.confidence = _bounded(confidence)
         self.pace = self.estimate * (1 - UNDERCUT / self.confidence)
 

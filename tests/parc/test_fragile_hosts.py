@@ -8,6 +8,7 @@ import pytest
 
 from flowdc.parc import Policy, Signal
 from tests.support.fragile_hosts import fragile_host, run_a_minute
+from tests.support.mixtures import run_mixture
 from tests.support.model_hosts import Host
 from tests.support.simulator import Run
 
@@ -70,3 +71,14 @@ def test_a_stretch_of_hanging_urls_does_not_slow_the_rest():
     host = Host(slots=8, latency=0.08, broken=dict.fromkeys(range(500, 530), Signal.SILENT))
     run = Run(host, 3000)
     assert run.lost == 0 and run.pace > 0.75
+
+
+@pytest.mark.parametrize("seed", [458, 574, 608])
+def test_chance_failures_among_dead_rows_do_not_sink_the_rate_for_good(seed):
+    run = run_mixture(seed)
+    assert run.lost == 0 and run.now < 1800
+
+
+def test_a_very_slow_host_that_fails_everything_beyond_its_rate_is_not_flooded():
+    run = Run(Host(latency=0.005, rate=0.5, refusal=Signal.ERROR), 100)
+    assert run.lost == 0 and run.refused_share < 0.5
