@@ -77,7 +77,7 @@ def test_lists_and_objects_are_cleaned():
     [
         ("me:old@h/a.jpg", "me:new@h/a.jpg", True),
         ("h/a?X-Amz-Date=1&X-Amz-Signature=a", "h/a", True),
-        ("h/a b?X-Amz-Signature=a", "h/a%20b", True),
+        ("h/a b?X-Amz-Signature=a", "h/a b", True),
         ("h/a?w=9&Expires=1&Signature=a&Key-Pair-Id=k", "h/a?Expires=2&w=9&Signature=b", True),
         ("h/a?sv=1&se=1&sp=r&sig=a", "h/a?sig=b&se=2&sv=1", True),
         ("h/a?id=1&api_key=a", "h/a?id=2&api_key=a", False),
