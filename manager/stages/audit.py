@@ -198,7 +198,11 @@ class AuditedPartitions(PendingPartitions):
         left = dict(zip(planned[positions].tolist(), positions.tolist(), strict=True))
         held = {row: found.held[row] for row in left if row in found.held}
         hosts = {
-            host: KnownHost(canaries.get(host), learned=learned_in(source.reports.get(host, {})))
+            host: replace(
+                self.known_hosts.get(host, KnownHost()),
+                canary=canaries.get(host),
+                learned=learned_in(source.reports.get(host, {})),
+            )
             for host in set(host_of.values())
         }
         brief = Brief(

@@ -36,9 +36,12 @@ def test_a_finished_dataset_opens():
     assert flowdc.status(VERSION_1 / "finished").failures == {"http_error": 1}
 
 
-@pytest.mark.parametrize(("name", "requests"), [("interrupted", 6), ("finished", 0)])
+@pytest.mark.parametrize(("name", "requests"), [("interrupted", 6 + 1), ("finished", 0)])
 def test_a_run_resumes(origin, tmp_path, monkeypatch, name, requests):
-    """The interrupted run has one finished shard, and the journals of two killed tasks."""
+    """The interrupted run has one finished shard, and the journals of two killed tasks.
+
+    Its six rows left are asked for, and the audit asks for the dead one again.
+    """
     monkeypatch.setenv("http_proxy", origin.url)  # the manifest's port is not ours to listen on
     out = shutil.copytree(VERSION_1 / name, tmp_path / "out")
     assert flowdc.download(

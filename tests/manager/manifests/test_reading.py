@@ -1,5 +1,6 @@
 """A dataset's manifest is read on resume as it was read at the start."""
 
+import dataclasses
 import json
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from flowdc.errors import DatasetError, InputError
-from flowdc.format.info import Columns, ManifestInfo, read_info
+from flowdc.format.info import FORMAT_VERSION, Columns, ManifestInfo, read_info
 from flowdc.manager.dataset.plan import partition_path
 from flowdc.manager.manifests import delimited, manifest
 from flowdc.manager.planned_dataset import planned_dataset
@@ -86,12 +87,13 @@ RELEASED = json.loads((FIXTURES / "readings" / "release.json").read_text())
 def test_a_run_begun_with_the_first_release_resumes_as_it_was_read_then(tmp_path, name):
     case = RELEASED[name]
     (tmp_path / "dataset.json").write_text(json.dumps(case["dataset"]))
+    begun = read_info(FolderStore(tmp_path))
     (plan := tmp_path / ".flowdc/plan").mkdir(parents=True)
     pq.write_table(pa.Table.from_pylist(case["rows"]), partition_path(plan, 0))
     (tmp_path / ".flowdc/work/begun").mkdir(parents=True)
     source, settings = FIXTURES / "readings" / name, Settings(**case["options"])
     with planned_dataset(source, tmp_path, settings) as planned:
-        assert json.loads((tmp_path / "dataset.json").read_text()) == case["dataset"]
+        assert planned.writer.info == dataclasses.replace(begun, format_version=FORMAT_VERSION)
         assert planned.writer.rows(0).to_pylist() == case["rows"]
 
     (tmp_path / ".flowdc/work/begun").mkdir()

@@ -13,7 +13,7 @@ def test_a_row_that_parks_its_host_does_so_only_once(tmp_path, origin):
     urls = origin.photo_urls(40)
     assert reasons_after(urls, tmp_path / "out").count("long_wait") > 1
     assert reasons_after(urls, tmp_path / "out") == ["ok"] * 3 + ["rate_limited"] + ["ok"] * 36
-    assert origin.seen["/photo/3.jpg"] == 2
+    assert origin.seen["/photo/3.jpg"] == 3  # in each run, and in the audit
 
 
 def test_a_ban_that_outlasts_a_run_blames_no_row_in_the_next(tmp_path, origin):

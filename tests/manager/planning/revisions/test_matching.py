@@ -20,8 +20,7 @@ def fates_of(new, old, scratch, size=50):
     rules = MatchRules(has_choices=False, keeps_unchosen=False, first_new_key=len(old))
     with scratch_database(scratch) as database:
         matcher = Matcher(database, rules)
-        no_urls = pa.chunked_array([], pa.string())
-        matcher.match(partitions_of(new, size), partitions_of(old, size), no_urls)
+        matcher.match(partitions_of(new, size), partitions_of(old, size))
         return [fate for _, table in matcher.fates() for fate in table.to_pylist()]
 
 
