@@ -121,10 +121,10 @@ class Leases:
 
     def _review(self, now: float) -> list[Decision]:
         slots = {task: slot for task, slot in self._holders.items() if not slot.is_revoked}
-        if len(self._holders) > self.max_holders or not (
-            lately := self._performance(list(slots.values()))
-        ):
+        if len(self._holders) > self.max_holders:
             return []
+        if not (lately := self._performance(list(slots.values()))):
+            return self._lift_starved(slots)  # a starved holder sends too little to be measured
         before = (self.max_holders, self._count.twins)
         must_restore = self._count.on_review(lately, now)
         self._has_changed |= before != (self.max_holders, self._count.twins)
@@ -149,9 +149,11 @@ class Leases:
     def _lift_starved(self, slots: dict[int, _Slot]) -> list[Decision]:
         """Holders that share a limit can push one of them so low that it holds up the run."""
         readings = {task: slot.last for task, slot in slots.items() if slot.last}
-        if not readings or self._count.trial:
+        if not readings or (self._count.trial and len(readings) > 1):
             return []
-        usual = sorted((r.lessons for r in readings.values()), key=lambda lessons: lessons.rate)
+        # The holder that did the pushing may have finished since.
+        lately = (slot.last.lessons for slot in {*self._slots, *slots.values()} if slot.last)
+        usual = sorted(lately, key=lambda lessons: lessons.rate)
         median = usual[len(usual) // 2]
         lessons = replace(median, rate=median.rate * LIFTED, estimate=median.rate * LIFTED)
         decisions: list[Decision] = []

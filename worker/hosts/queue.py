@@ -263,6 +263,8 @@ class HostQueue(Generic[T]):
         if lease.has_company:
             controller.expect_company(clock)
         if lease.lessons:
+            if controller.breaker.is_down and not lease.is_update:
+                controller.forgive(clock)  # that was before we let go, and others are served now
             controller.adopt(lease.lessons, clock)
         memory = lease.memory
         # If nobody has sent anything since we let go, we know all that it does, and later answers.
