@@ -27,6 +27,7 @@ MAX_ANSWERS = 10
 
 # All samples together may cost this many requests for each row, or else _LEAST_REQUESTS.
 _REQUESTS_PER_ROW, _LEAST_REQUESTS = 0.015, 100
+_FEW_SUSPECTS = 250  # rows; so few are all asked, as a sample would save little and might miss one
 _LEAST_SAMPLE, _LARGEST_SAMPLE = 3, 1000
 _POOLED_BELOW = 8  # rows
 _REQUESTS_PER_GROUP = 10  # as many groups stay out of the pools as the budget has this much for
@@ -266,6 +267,8 @@ def _spread(rows: list[_Row], size: int) -> list[_Row]:
 
 def _sample_sizes(groups: dict[_Key, list[Answer]], budget: float) -> dict[_Key, int]:
     """The budget is divided by the square roots of the sizes. What a group cannot use goes on."""
+    if sum(map(len, groups.values())) <= _FEW_SUSPECTS:
+        return {key: len(group) for key, group in groups.items()}
     weight_left, sizes = sum(math.sqrt(len(group)) for group in groups.values()), {}
     for key, group in sorted(groups.items(), key=lambda item: (len(item[1]), item[0])):
         hosts, weight = len({answer.host for answer in group}), math.sqrt(len(group))
