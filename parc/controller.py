@@ -233,7 +233,8 @@ class HostController:
             self.discount()
             return
         self.overloads += 1
-        if limits.on_overload(request, now, self.traffic, signal in DELIBERATE):
+        is_late = not self.blame.is_passing(signal)
+        if limits.on_overload(request, now, self.traffic, signal in DELIBERATE, is_late):
             self._fire(Event.RATE_CUT)
             self.pacer.on_cut(1 / limits.rate.pace, was_early=request.sent_early)
             if limits.rate.is_used_up:

@@ -72,15 +72,23 @@ class Limits:
         return (self.refusals if is_refusal else self.errors).excuses(traffic.served)
 
     def on_overload(
-        self, request: Request[Any], now: float, traffic: Traffic, is_refusal: bool
+        self,
+        request: Request[Any],
+        now: float,
+        traffic: Traffic,
+        is_refusal: bool,
+        is_late: bool = False,
     ) -> bool:
-        """A refusal, or an error that may mean overload. Returns whether the rate was cut."""
+        """A refusal, or an error that may mean overload. Returns whether the rate was cut.
+
+        It `is_late` if only its row's recovery has shown it, and so the climb tells nothing of it.
+        """
         self._end_trial(traffic)
         self.sizes.on_refusal(request.serial)
         rate, connections = self.rate, self.connections
         background = self.refusals if is_refusal else self.errors
         if is_news := request.sent_at > self.cut_at:
-            hit, self.cut_at, was_early = request.rate, now, rate.is_early
+            hit, self.cut_at, was_early = request.rate, now, rate.is_early and not is_late
             if connections.is_proven and connections.cap:
                 hit = min(hit, connections.cap / traffic.duration)  # the pace ran ahead of the cap
                 rate.assume(hit, FAIR_CONFIDENCE)  # in case this refusal disproves the cap

@@ -161,6 +161,13 @@ def test_a_limit_in_disguise_blames_no_good_row_among_private_ones(manner, parti
     assert run.lost == 0 and run.pace > 0.6 and run.refused_share < 0.08
 
 
+@pytest.mark.parametrize("seed", [0, 3, 4])
+def test_refusals_that_show_late_among_private_rows_are_not_taken_for_chance(seed):
+    host = Host(rate=100, burst=20, refusal=Signal.FORBIDDEN, private=0.1)
+    run = Run(host, 3000, seed=seed, stall=0.005 * (seed % 3))
+    assert run.pace > 0.8 and run.refused_share < 0.03
+
+
 def test_a_block_page_that_is_fetched_after_an_outage_blames_no_row():
     outage = {"outage": (2.16, 8.05), "outage_signal": Signal.REDIRECTED}
     traits = {"refusal": Signal.PAGE, "private": 0.01, "private_signal": Signal.PAGE}
