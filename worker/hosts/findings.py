@@ -43,14 +43,20 @@ class Findings:
         if repeats.is_repeat(digest, job.first_url):
             if digest in repeats.placeholders:
                 self._add(job, "stand_ins", digest)
-            earlier, job.repeated = job.repeated, digest
-            return repeats.signal_for(digest, earlier)
+            has_varied = job.repeated not in (None, digest)
+            job.repeated, job.times_repeated = digest, 1 if has_varied else job.times_repeated + 1
+            return repeats.signal_for(digest, job.times_repeated, has_varied)
         if job.repeated:
-            self._on_refusal_picture(job, job.repeated)
+            self._accuse(job, job.repeated, digest)
         for reason in job.failed_with:
             self.on_good_row_failed(job, reason)
         job.digest = digest
         return Signal.SUCCESS
+
+    def on_failed(self, row: Job, reason: Reason) -> None:
+        """A row that has no item cannot have been a twin."""
+        if row.repeated and reason in (Reason.NOT_FOUND, Reason.FORBIDDEN, Reason.ERROR_PAGE):
+            self._add(row, "stand_ins", row.repeated)
 
     def on_canary_item(self, canary: Job, digest: str) -> Signal:
         """A canary may have changed since, but not into the bytes of another row."""
@@ -59,7 +65,7 @@ class Findings:
         if digest not in repeats.placeholders and not (is_anothers and canary.digest):
             return Signal.SUCCESS
         if canary.digest:
-            self._on_refusal_picture(canary, digest)
+            self._accuse(canary, digest, canary.digest)
         return Signal.REPEATED
 
     def on_decoy(self, decoy: Job, brought: str | None) -> Url | None:
@@ -75,8 +81,8 @@ class Findings:
         if self._news and (news := self._news.pop(row.first_url.origin.host, None)):
             row.findings = (row.findings or []) + news
 
-    def _on_refusal_picture(self, job: Job, digest: str) -> None:
-        self.repeats_of(job).refusals.add(digest)
+    def _accuse(self, job: Job, digest: str, own: str) -> None:
+        self.repeats_of(job).in_place_of.setdefault(digest, set()).add(own)
         self._add(job, "stand_ins", digest)
 
     def _add(self, job: Job, kind: Literal["doubted", "stand_ins"], value: str) -> None:

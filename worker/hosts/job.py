@@ -26,6 +26,7 @@ class Job(History):
     failure: Rejected | None = None  # of the latest request
     failed_with: frozenset[Reason] = frozenset()  # all its requests so far
     repeated: str | None = None  # the digest of another URL's bytes, if it has got such
+    times_repeated: int = 0  # how often it has got those since any others
     digest: str | None = None  # of its own item
     restarts: int = 0
     route: "Route | None" = None  # None until it is redirected

@@ -200,6 +200,7 @@ class Judge:
         return False
 
     def _final(self, job: Job, failure: Rejected) -> Failure:
+        self._findings.on_failed(job, failure.reason)
         self._findings.hand_to(job)
         host = job.url.origin.host
         is_parked = failure.reason in (Reason.BANNED, Reason.LONG_WAIT)

@@ -14,6 +14,7 @@ from flowdc.worker.hosts.decoys import decoy_for
 
 MAX_DECOYS = 32  # for one host in one task
 _DECOY_AT = (1, 4, 16, 64, 256)  # repeats of the same bytes; a host at its limit varies its answer
+_TIMES_IF_ACCUSED = 4  # that a row must get bytes which may be a stand-in, to count as its own
 _DECOYS_IN_DOUBT = 4  # in a row, where the host is known to vary
 
 
@@ -22,7 +23,8 @@ class Repeats:
 
     def __init__(self, spec: TaskSpec) -> None:
         self.placeholders: set[str] = set()
-        self.refusals: set[str] = set()  # a row got these bytes, and then its own
+        # For bytes that rows have got in place of their own, the digests of their own.
+        self.in_place_of: dict[str, set[str]] = {}
         self._spec = spec
         self._first_urls: dict[str, Url] = {}  # by digest
         self._repeats: Counter[str] = Counter()
@@ -37,15 +39,19 @@ class Repeats:
             self._repeats[digest] += 1
         return is_repeat
 
-    def signal_for(self, digest: str, earlier: str | None) -> Signal:
-        """What bytes that repeat tell the host's queue. The row has got `earlier` ones before."""
+    def signal_for(self, digest: str, times: int, has_varied: bool) -> Signal:
+        """What repeated bytes tell the host's queue. Their row has got them `times` in a row."""
         if digest in self.placeholders:
             return Signal.REPEATED
         if digest in self._awaited:
             return Signal.PENDING
-        if digest in self.refusals or digest in self._spec.stand_ins:
+        own_items = self.in_place_of.get(digest, set()) - self._repeats.keys()
+        if len(own_items) > 1:
             return Signal.REFUSED
-        return Signal.REPEATED if earlier in (None, digest) else Signal.PENDING
+        # One row proves little: it may be a twin, whose "own item" was a stand-in's first copy.
+        is_accused = own_items or digest in self._spec.stand_ins
+        needed = _TIMES_IF_ACCUSED if is_accused else 1 + has_varied
+        return Signal.PENDING if times < needed else Signal.REPEATED
 
     def first_url(self, digest: str) -> Url | None:
         return self._first_urls.get(digest)

@@ -121,7 +121,9 @@ class Retries(Generic[T]):
     def ask_when_ready(self, job: T, now: float, wait: float) -> bool:
         """Queue a job whose item is not ready yet, unless it has waited for `Policy.max_wait`."""
         record = self._jobs.record(job)
-        wait = max(wait, RETRY_DELAY, record.waited / 2)
+        # Retries go first, so there must be room between them for the jobs that may settle it.
+        room = (len(self._jobs.delayed) + 2) / self._controller.rate
+        wait = max(wait, RETRY_DELAY, record.waited / 2, min(room, MAX_DELAY))
         record.waited += wait
         if is_patient := record.waited <= self._controller.caps.policy.max_wait:
             self._jobs.delay(job, now + wait)
