@@ -68,6 +68,9 @@ class HolderCount:
             return True
         if not self.trial and lately.bound in _NEGOTIABLE and lately.goodput:
             self._consider(lately, now)
+        elif not self.trial and lately.bound is Bound.PAUSE and lately.holders > 1:
+            if lately.goodput and self._last_goodput:  # some are shut out, perhaps by the others
+                self._narrow(lately, by=2)
         self._last_goodput = lately.goodput
         return False
 
