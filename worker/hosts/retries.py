@@ -39,9 +39,9 @@ class Retries(Generic[T]):
         controller, record = self._controller, self._jobs.records.get(job)
         if signal not in DENIALS or (record and signal in record.failures):
             return False
-        if controller.breaker.is_open or (
-            signal not in DEAD_ENDS and not controller.traffic.longest
-        ):
+        # Until the host has given an item in this run, a 403 or a page may be a ban.
+        may_be_ban = signal not in DEAD_ENDS and not controller.traffic.longest
+        if may_be_ban or controller.breaker.is_open:
             return False
         blame, served = controller.blame, controller.traffic.served
         return not (blame.is_doubted(signal) or blame.samples(signal, served, waiting))
