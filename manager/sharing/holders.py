@@ -66,11 +66,11 @@ class HolderCount:
             self._judge_narrower(trial, lately, now)
         elif trial and not self._judge_wider(trial, lately, now):
             return True
-        if not self.trial and lately.bound in _NEGOTIABLE and lately.goodput:
-            self._consider(lately, now)
-        elif not self.trial and lately.bound is Bound.PAUSE and lately.holders > 1:
-            if lately.goodput and self._last_goodput:  # some are shut out, perhaps by the others
-                self._narrow(lately, by=2)
+        if not self.trial and lately.goodput:
+            if lately.bound in _NEGOTIABLE:
+                self._consider(lately, now)
+            elif lately.bound is Bound.PAUSE and lately.holders > 1 and self._last_goodput:
+                self._narrow(lately, by=2)  # some are shut out, perhaps by the others
         self._last_goodput = lately.goodput
         return False
 
