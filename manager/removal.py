@@ -41,9 +41,7 @@ from flowdc.text import printable, some_of
 
 __all__ = ["Removal", "Rule", "lift", "remove", "takedowns"]
 
-_PASSED_ON_FILE = (
-    "passed_on"  # the lines that removed.jsonl had when the exports last followed it
-)
+_PASSED_ON_FILE = "passed_on"  # the lines that removed.jsonl had when the exports last followed it
 
 
 @dataclass(kw_only=True)
