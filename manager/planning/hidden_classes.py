@@ -11,7 +11,9 @@ from flowdc.manager.dataset.takedowns import Takedowns
 from flowdc.manager.planning.row_forms import RowForms
 
 
-def hide_emptied_classes(draft: Draft, forms: RowForms, takedowns: Takedowns) -> None:
+def hide_emptied_classes(
+    draft: Draft, forms: RowForms, takedowns: Takedowns, *, has_fetched: bool = False
+) -> None:
     """Also gives a class its name back once it has rows again.
 
     A pinned list tells nothing of the rows, and the splits of an export must keep the same list.
@@ -24,7 +26,8 @@ def hide_emptied_classes(draft: Draft, forms: RowForms, takedowns: Takedowns) ->
     for index in forms.partitions:
         rows = forms.planned(index, ["row", "class_id", LABEL_HINT])
         is_removed = takedowns.has_rows(rows["row"])
-        is_removed |= np.isin(rows["row"], forms.failed_rows(index, Reason.TAKEN_DOWN))
+        if has_fetched:  # tasks refuse barred bytes under any URL
+            is_removed |= np.isin(rows["row"], forms.failed_rows(index, Reason.TAKEN_DOWN))
         emptied.update(np.unique(rows["class_id"].filter(is_removed)).tolist())
         for lines in forms.outdated_lines(index, ["row", "class_id"]):
             kept = lines["class_id"].filter(~takedowns.has_rows(lines["row"]))

@@ -63,7 +63,8 @@ def uphold_after_fetching(writer: Writer) -> bool:
             )
     refused = sum(shard.failures.get(Reason.TAKEN_DOWN, 0) for shard in writer.shards.summaries())
     if refused > len(writer.takedowns.removed_rows):  # tasks have met barred bytes under new URLs
-        hide_emptied_classes(draft := writer.draft(), RowForms(writer, draft), writer.takedowns)
+        forms = RowForms(writer, draft := writer.draft())
+        hide_emptied_classes(draft, forms, writer.takedowns, has_fetched=True)
         if draft.is_revision:
             writer.commit(draft.finish())
     purge_taken_down(writer.folder, writer.takedowns)

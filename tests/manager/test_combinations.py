@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import flowdc
-from flowdc.manager import run
+from flowdc.manager import download
 from flowdc.manager.dataset import change
 from flowdc.manager.stages import order
 from tests.support.living import (
@@ -62,7 +62,7 @@ def test_repair_without_a_plan_does_not_finish_an_update_with_wrong_labels(origi
     rows = photo_rows(origin, range(2))
     fetch(rows, tmp_path)
     new = [rows[0] | {"label": "zebra"}, rows[1] | {"label": "ant"}]
-    with stopped_at(run, "run_stages"):
+    with stopped_at(download, "run_stages"):
         fetch(new, tmp_path, update=True)
     shutil.rmtree(tmp_path / ".flowdc")
     flowdc.verify(tmp_path, repair=True)
