@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from flowdc.parc.events import DEAD_ENDS, DENIALS, Signal
 
 SAMPLE = 8  # this many denials of a kind are asked again before the sample thins out
-EARLY = 256  # requests, in which most limits are met; each 403 or page among them is asked again
+EARLY = 256  # requests, in which most limits are met; their 403s and pages get a larger sample
 REQUESTS_PER_RETEST = 128  # the sample never gets thinner than this
 ROWS_PER_DEAD_LINK_RETEST = 64  # dead links are so common that a small host gets no sample
 TRUST = 3.0  # other failures begin as if this many rows had recovered from them
@@ -53,7 +53,7 @@ class Blame:
         retests = self._of(signal)
         retests.seen += 1
         size = SAMPLE + max(math.isqrt(retests.seen), served // REQUESTS_PER_RETEST)
-        is_likely_limit = signal not in DEAD_ENDS and served < EARLY
+        is_likely_limit = signal not in DEAD_ENDS and served < EARLY and retests.seen <= 4 * SAMPLE
         if is_likely_limit or retests.confirmed < SAMPLE - 1:  # or the sample has yet to answer
             size = retests.seen
         if signal is Signal.MISSING:
