@@ -24,6 +24,11 @@ for variable in list(os.environ):
     if variable.lower() in ("http_proxy", "https_proxy", "all_proxy"):
         del os.environ[variable]
 
+# Many container images turn the bytecode cache off. Each of the thousands of processes that the
+# tests start would then compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
 settings.register_profile(
     "seeded",
     derandomize=True,
