@@ -87,7 +87,7 @@ class Card:
     def _count(self, name: str, column: pa.ChunkedArray) -> None:
         counts = self._values[name]
         if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
-            counts.update(value and str(value) for value in column.to_pylist())
+            counts.update(str(value) if value else None for value in column.to_pylist())
         else:
             found = column.value_counts()
             counts.update(dict(zip(*(f.to_pylist() for f in found.flatten()), strict=True)))

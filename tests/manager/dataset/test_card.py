@@ -41,6 +41,11 @@ def test_the_card_counts_only_what_is_stored(tmp_path):
     assert f"Tars: {tmp_path}/{{00000,00002}}.tar" in str(flowdc.status(tmp_path))
 
 
+def test_an_empty_list_of_credits_counts_as_none(tmp_path):
+    card = described(tmp_path, [PICTURE] * 3, columns={"authors": [["Ada"], [], None]})
+    assert "| (none) | 2 |" in card
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("layout", ["webdataset", "imagefolder"])
 def test_hugging_face_loads_the_folder_as_it_is(tmp_path, layout):
