@@ -4,13 +4,14 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from flowdc.errors import InputError
 from flowdc.files import is_disk_full, sync
-from flowdc.format.names import STATE_FOLDER
+from flowdc.format.info import DatasetInfo, read_info
+from flowdc.format.names import INFO_FILE, STATE_FOLDER, stem_of
 from flowdc.protocol.work_folder import WorkFolder
+from flowdc.storage import FolderStore
 from flowdc.storage.locks import LockBusy, holding_lock, is_locked
 from flowdc.text import printable
 
@@ -37,54 +38,29 @@ class ResumeConflict(InputError):
         )
 
 
-@dataclass(frozen=True)
 class StateFolder:
     """OUT/.flowdc: what a run needs, and a dataset's readers do not."""
 
-    path: Path
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.plan = path / "plan"
+        self.work = path / "work"  # a folder for each task
+        self.logs = path / "logs"
+        self.published = path / "published"  # a mark for each shard that is uploaded
+        self.damaged = path / "damaged"
+        self.staged = path / "staged"  # the files of a change, until they take their places
+        self.scratch = path / "scratch"  # what a run needs only while it lives
+        self.numbers = path / "numbers"  # the shard numbers that were given out for uploads
+        self.live = path / "live.json"
+        self.lock_file = path / "lock"
 
     @classmethod
     def of(cls, output: Path) -> "StateFolder":
         return cls(output / STATE_FOLDER)
 
-    @property
-    def plan(self) -> Path:
-        return self.path / "plan"
-
-    @property
-    def work(self) -> Path:
-        return self.path / "work"
-
-    @property
-    def logs(self) -> Path:
-        return self.path / "logs"
-
-    @property
-    def published(self) -> Path:
-        return self.path / "published"
-
-    @property
-    def damaged(self) -> Path:
-        return self.path / "damaged"
-
-    @property
-    def staged(self) -> Path:
-        """The files of a revision, until they take their places."""
-        return self.path / "staged"
-
-    @property
-    def scratch(self) -> Path:
-        """What a run needs only while it lives."""
-        return self.path / "scratch"
-
     def work_folders(self) -> list[WorkFolder]:
         """File managers leave files of their own among them, such as .DS_Store."""
         return [WorkFolder(path) for path in self.work.glob("*") if path.is_dir()]
-
-    @property
-    def numbers(self) -> Path:
-        """The shard numbers that were given out for uploads."""
-        return self.path / "numbers"
 
     def issued_numbers(self) -> set[int]:
         words = self.numbers.read_text().split() if self.numbers.exists() else []
@@ -95,16 +71,17 @@ class StateFolder:
             log.write(f"\n{number}\n")  # apart from whatever a cut-off write left
         sync(self.numbers)
 
-    @property
-    def live(self) -> Path:
-        return self.path / "live.json"
-
-    @property
-    def lock_file(self) -> Path:
-        return self.path / "lock"
-
     def is_in_use(self) -> bool:
         return is_locked(self.lock_file)
+
+
+def begun_dataset(folder: Path) -> DatasetInfo | None:
+    """None if `folder` is new, or holds only a plan, which another dataset may replace."""
+    if not (folder / INFO_FILE).exists():
+        return None
+    info = read_info(FolderStore(folder))
+    has_rows = any(map(stem_of, os.listdir(folder))) or StateFolder.of(folder).work_folders()
+    return info if has_rows or info.takedowns or info.settings.get("upload") else None
 
 
 @contextlib.contextmanager

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flowdc.errors import InputError, StorageError
-from flowdc.format.info import DatasetInfo, read_info
 from flowdc.format.names import INFO_FILE, REMOVED_FILE, done_stems, ledger_name, summary_name
 from flowdc.manager.dataset.destination.lease import (
     OWN_FILE_PREFIX,
@@ -15,9 +14,9 @@ from flowdc.manager.dataset.destination.lease import (
 )
 from flowdc.manager.dataset.destination.marks import PublishedShards
 from flowdc.manager.dataset.destination.reconciling import Reconciler
-from flowdc.manager.dataset.state import ResumeConflict, StateFolder
+from flowdc.manager.dataset.state import ResumeConflict, StateFolder, begun_dataset
 from flowdc.settings.upload import UploadOptions
-from flowdc.storage import FolderStore, Store, open_destination
+from flowdc.storage import Store, open_destination
 from flowdc.text import printable
 
 PROBE_FILE = f"{OWN_FILE_PREFIX}write-test"
@@ -30,7 +29,7 @@ def holding_destination(folder: Path, options: UploadOptions) -> Iterator[None]:
         yield
         return
     destination = open_destination(options)
-    ours = _begun_dataset(folder)
+    ours = begun_dataset(folder)
     if ours and (before := ours.settings.get("upload")) not in (None, options.upload):
         raise InputError(
             f"{folder} was started with --upload {printable(before)}. "
@@ -56,12 +55,12 @@ def joining_destination(folder: Path, options: UploadOptions) -> Iterator[list[s
     if not options.upload:
         yield []
         return
-    destination, ours = open_destination(options), _begun_dataset(folder)
+    destination, ours = open_destination(options), begun_dataset(folder)
     notices = []
     if destination.is_readable:
         with _refusing():
             notices = Reconciler(folder, destination).reconcile(ours)
-    has_adopted = ours is None and _begun_dataset(folder) is not None
+    has_adopted = ours is None and begun_dataset(folder) is not None
     try:
         yield notices
     except InputError as error:
@@ -82,15 +81,6 @@ def _refusing() -> Iterator[None]:
         yield
     except StorageError as error:
         raise InputError(f"The destination cannot be used. {error}") from None
-
-
-def _begun_dataset(folder: Path) -> DatasetInfo | None:
-    """None if OUT is new, or holds only a plan that is tied to no destination."""
-    if not (folder / INFO_FILE).exists():
-        return None
-    info = read_info(FolderStore(folder))
-    has_rows = done_stems(os.listdir(folder)) or StateFolder.of(folder).work_folders()
-    return info if has_rows or info.settings.get("upload") else None
 
 
 def _probe(destination: Store, folder: Path) -> None:

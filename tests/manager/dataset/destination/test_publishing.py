@@ -176,6 +176,16 @@ def test_a_folder_that_holds_only_a_plan_may_take_a_destination(tmp_path, bucket
     check_destination(tmp_path / "out", Settings(upload=bucket))
 
 
+def test_a_plan_with_takedowns_is_not_replaced_by_the_dataset_at_the_destination(out, tmp_path):
+    out.publish()
+    new = tmp_path / "new"
+    flowdc.plan(write_manifest(tmp_path, ["http://127.0.0.1:9/a.jpg"]), new)
+    flowdc.remove(new, sha256=["ab" * 32], quiet=True)
+    with pytest.raises(InputError, match="holds another dataset"):
+        check_destination(new, out.settings)
+    assert len(flowdc.takedowns(new)) == 1
+
+
 def test_the_output_folder_cannot_be_its_own_destination(tmp_path):
     with pytest.raises(InputError, match="is the output folder itself"):
         check_destination(
