@@ -4,37 +4,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 
-@dataclass(frozen=True)
 class WorkFolder:
-    path: Path
-
-    @property
-    def tar(self) -> Path:
-        return self.path / "shard.tar"
-
-    @property
-    def journal(self) -> Path:
-        """JSON lines: a `Provenance`, then each row's outcome, written after its bytes."""
-        return self.path / "journal.jsonl"
-
-    @property
-    def ledger(self) -> Path:
-        return self.path / "ledger.parquet"
-
-    @property
-    def summary(self) -> Path:
-        """Written last: the shard is sealed."""
-        return self.path / "summary.json"
-
-    @property
-    def uploaded_mark(self) -> Path:
-        """The destination has confirmed the tar, which is therefore no longer here."""
-        return self.path / "uploaded"
-
-    @property
-    def final_summary(self) -> Path:
-        """The manager has accepted the shard, and only has to move its files."""
-        return self.path / "accepted.json"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.tar = path / "shard.tar"
+        # JSON lines: a `Provenance`, then each row's outcome, written after the row's bytes.
+        self.journal = path / "journal.jsonl"
+        self.ledger = path / "ledger.parquet"
+        self.summary = path / "summary.json"  # written last: the shard is sealed
+        self.uploaded_mark = path / "uploaded"  # the destination has the tar, and we no longer do
+        # The manager has accepted the shard, and only has to move its files.
+        self.final_summary = path / "accepted.json"
 
 
 @dataclass(frozen=True)
