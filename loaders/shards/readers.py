@@ -5,7 +5,7 @@ import os
 import resource
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from flowdc.loaders.shards.disk_cache import DiskCache
 from flowdc.storage import FolderStore, Store
@@ -27,23 +27,6 @@ class TarFile:
         return (self.name, *self.former_names)
 
 
-class Reader(Protocol):
-    def read(self, tar: TarFile, start: int, size: int) -> bytes:
-        """Fewer bytes than `size` only where the tar ends."""
-
-    def read_run(self, tar: TarFile, start: int, size: int) -> bytes:
-        """The same for a run of many samples, which is read exactly as it is asked for."""
-
-    def slowness(self, tars: int) -> str | None:
-        """Why reading single samples at random from this many tars is slow, if it is."""
-
-
-def open_reader(store: Store, cache: DiskCache, total_bytes: int) -> Reader:
-    if isinstance(store, FolderStore):
-        return FolderReader(store.folder)
-    return RemoteReader(store, cache, whole_blocks=total_bytes <= cache.max_bytes // 2)
-
-
 class FolderReader:
     """`pread` has no file position, so threads and forked children can share descriptors."""
 
@@ -57,6 +40,7 @@ class FolderReader:
         return FolderReader, (self._folder,)
 
     def read(self, tar: TarFile, start: int, size: int) -> bytes:
+        """Fewer bytes than `size` only where the tar ends."""
         file = self._open(tar.name)
         content = os.pread(file.number, size, start)
         while len(content) < size:  # one call reads 2 GB at most
@@ -68,6 +52,7 @@ class FolderReader:
     read_run = read
 
     def slowness(self, tars: int) -> str | None:
+        """Why reading single samples at random from this many tars is slow, if it is."""
         if tars <= 2 * self._limit:
             return None
         return f"{tars:,} tars are too many to keep open, so most samples open a file"
@@ -108,6 +93,7 @@ class RemoteReader:
         return b"".join(parts)
 
     def read_run(self, tar: TarFile, start: int, size: int) -> bytes:
+        """As `read`, for a run of many samples, which is read exactly as it is asked for."""
         if start >= (end := min(start + size, tar.size)):
             return b""
         if self.whole_blocks:
@@ -128,3 +114,12 @@ class RemoteReader:
         content = self.store.read(tar.name, block.start, len(block))
         self.cache.put(key, content)
         return content[offset : offset + size]
+
+
+Reader = FolderReader | RemoteReader
+
+
+def open_reader(store: Store, cache: DiskCache, total_bytes: int) -> Reader:
+    if isinstance(store, FolderStore):
+        return FolderReader(store.folder)
+    return RemoteReader(store, cache, whole_blocks=total_bytes <= cache.max_bytes // 2)

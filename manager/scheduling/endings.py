@@ -74,7 +74,7 @@ class TaskEndings:
             self._run.on_shard(summary)
             partition.is_suspect = False
             del self._crashes[partition]
-            if fault:  # what ends a task that advances also ends those that wait for their turn
+            if fault:  # it hit a task that made progress, so the partitions are not to blame
                 self._crashes.clear()
             if task.worker and not (fault or task.was_stopped or task.is_evicted):
                 self._health.on_success(task.worker)
@@ -104,6 +104,7 @@ class TaskEndings:
         self._disk_thread.shutdown()
 
     def _is_walled(self, task: RunningTask) -> bool:
+        """Whether a firewall kept the task from the control server."""
         return task.exit_status == TaskExit.NO_CHANNEL and self._engine.is_cluster
 
     def _fault_of(self, task: RunningTask) -> str | None:
@@ -112,12 +113,7 @@ class TaskEndings:
             return "its disk is full"
         if status == TaskExit.OUT_OF_ROOM:
             return "a task's disk is full. Raise --task-disk"
-        if (
-            self._is_walled(task)
-            or status is None
-            or status == TaskExit.DONE
-            or status in _EVICTIONS
-        ):
+        if status is None or status in (TaskExit.DONE, *_EVICTIONS) or self._is_walled(task):
             return None
         if task.has_hung:
             return "it was silent for longer than --worker-timeout"
@@ -157,12 +153,10 @@ class TaskEndings:
 
 
 def _fullness(folder: WorkFolder) -> tuple[int, int]:
-    tar, journal = file_size(folder.tar), file_size(folder.journal)
-    return (
-        (1, 0)
-        if folder.summary.exists() and folder.uploaded_mark.exists()
-        else (0, tar + journal + folder.summary.exists())
-    )
+    """An uploaded shard ranks first. Of the others the largest does, and then the sealed one."""
+    if folder.summary.exists() and folder.uploaded_mark.exists():
+        return 1, 0
+    return 0, file_size(folder.tar) + file_size(folder.journal) + folder.summary.exists()
 
 
 def _last_line(path: Path) -> str:

@@ -51,13 +51,7 @@ class RunningTasks:
     """A task runs at most once. TaskVine's second try is turned away, because its spec would
     fetch again what the first has handed over."""
 
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        writer: Writer,
-        engine: Engine,
-        owner: Owner,
-    ) -> None:
+    def __init__(self, endpoint: Endpoint, writer: Writer, engine: Engine, owner: Owner) -> None:
         self.tasks: dict[str, RunningTask] = {}
         settings, planned_rows = writer.settings, dict(writer.plan.largest_hosts)
         self.settings, self.is_paused = settings, False

@@ -11,7 +11,7 @@ import ssl
 import sys
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, Literal, Protocol
+from typing import BinaryIO, Literal
 
 from flowdc.protocol.leases import Lease
 from flowdc.protocol.messages import (
@@ -37,30 +37,14 @@ _FIRST_RANDOM_NUMBER = 10**12  # far above any shard number that a manager gives
 log = logging.getLogger(__name__)
 
 
-class ControlChannel(Protocol):
-    grants_leases: bool  # whether `Want` is answered, and a lease can be given back early
-    initial_leases: Sequence[Lease]  # held from the start
-    settings: Settings  # as they stood when the task began, secrets included
-
-    def send(self, message: FromTask) -> None: ...
-
-    def messages(self) -> AsyncIterator[FromManager]:
-        """Ends when the manager is gone."""
-
-    async def hand_over(self, journal: BinaryIO, tar: BinaryIO) -> None:
-        """Send the manager an open shard, as far as the channel can."""
-
-    def close(self) -> None: ...
-
-
 class SocketChannel:
-    grants_leases = True
-    initial_leases: Sequence[Lease] = ()
+    grants_leases = True  # `Want` is answered, and a lease can be given back early
+    initial_leases: Sequence[Lease] = ()  # held from the start
 
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, settings: Settings
     ) -> None:
-        self.settings = settings
+        self.settings = settings  # as they stood when the task began, secrets included
         self._reader, self._writer = reader, writer
 
     def send(self, message: FromTask) -> None:
@@ -68,12 +52,14 @@ class SocketChannel:
             self._writer.write(FROM_TASK.encode(message))
 
     async def messages(self) -> AsyncIterator[FromManager]:
+        """Ends when the manager is gone."""
         with contextlib.suppress(OSError):
             while (line := await self._reader.readline()).endswith(b"\n"):
                 yield FROM_MANAGER.decode(line)
         self.close()
 
     async def hand_over(self, journal: BinaryIO, tar: BinaryIO) -> None:
+        """Send the manager an open shard, as an evicted task does."""
         files: dict[Literal["journal", "tar"], BinaryIO] = {"journal": journal, "tar": tar}
         with contextlib.suppress(OSError):
             for name, file in files.items():
@@ -113,10 +99,13 @@ class FileChannel:
             yield await self._answers.get()
 
     async def hand_over(self, journal: BinaryIO, tar: BinaryIO) -> None:
-        """The file travels through the very worker that has gone."""
+        """Nothing can be sent: this file travels through the very worker that has gone."""
 
     def close(self) -> None:
         self._file.close()
+
+
+ControlChannel = SocketChannel | FileChannel
 
 
 async def open_channel(spec: TaskSpec) -> ControlChannel | TaskExit:
