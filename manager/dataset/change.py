@@ -1,7 +1,7 @@
 """A change to a dataset, as a value, and how it takes effect as a whole or not at all.
 
-Its files gather in OUT/.flowdc/staged. The change holds from the moment that dataset.json is among
-them: whoever locks the folder next moves them into place, dataset.json last.
+Its files gather in OUT/.flowdc/staged. The change is committed from the moment that dataset.json is
+among them: whoever locks the folder next moves them into place, dataset.json last.
 """
 
 import dataclasses
@@ -60,7 +60,7 @@ class Change:
     lost_items: int = 0  # stored items that leave without a replacement
     doubt: str | None = None  # why the user may not have meant this change
     counts: Changes | None = None  # those of an update
-    draft: "Draft | None" = None  # which made it, and may be amended and finished again
+    draft: "Draft | None" = None  # the one that made it, which may be amended and finished again
 
 
 class Draft:
@@ -73,7 +73,7 @@ class Draft:
         self.rewrites: set[int] = set()
         self.rebuilt: set[int] = set()  # partitions that were written from their ledgers
         self.lost_items = 0
-        self.takedowns: Takedowns | None = None  # all that are to stand, if they may have changed
+        self.takedowns: Takedowns | None = None  # all rules afterwards; None if they stay the same
         self._revised: dict[str, Any] | None = None
         self.plan_folder = self._state.staged / "plan"
         shutil.rmtree(self._state.staged, ignore_errors=True)
@@ -98,7 +98,7 @@ class Draft:
 
     @property
     def revised_info(self) -> DatasetInfo:
-        """With the new manifest, columns and classes."""
+        """`info` with the manifest, columns and classes that this change gives it."""
         return dataclasses.replace(self.info, **self._revised or {})
 
     def revise(self, plan: Plan, **fields: Any) -> None:
@@ -164,7 +164,7 @@ def apply_change(folder: Path, change: Change) -> None:
 
 
 def finish_change(folder: Path) -> None:
-    """Move a change that holds into place, or drop one that does not. Can be repeated."""
+    """Move a committed change into place, or drop an uncommitted one. It can be repeated."""
     state = StateFolder.of(folder)
     if (state.staged / INFO_FILE).exists():
         for path in (state.staged / "plan").glob("*"):

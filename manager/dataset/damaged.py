@@ -45,7 +45,7 @@ def keep_copy_of_tar(folder: Path, stem: str, store: Store) -> None:
 
 
 def set_aside_strays(folder: Path) -> None:
-    """Shards of ours that have no summary do not count, but `*.tar` would find them."""
+    """A shard without a summary is no part of the dataset, but readers of `*.tar` would use it."""
     names = os.listdir(folder)
     for stem in set(filter(None, map(stem_of, names))) - done_stems(names):
         if _looks_ours(folder, stem):
@@ -60,7 +60,7 @@ def purge_taken_down(folder: Path, takedowns: Takedowns) -> None:
 
 
 def _has_taken_down(path: Path, takedowns: Takedowns) -> bool:
-    """Any part of the tar may be damaged, so a sample's key, JSON and item are each enough."""
+    """Any part of the tar may be damaged, so one barred key, URL or digest in it is enough."""
     found: dict[str, list[str]] = {"url": [], "sha256": [], "original_sha256": []}
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
         rows = pa.chunked_array([list(map(int, _MEMBER_KEY.findall(content)))], pa.int64())

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from flowdc.errors import InputError
 from flowdc.files import replacing
+from flowdc.format.column_types import is_text
 from flowdc.format.conditions import standing_rows
 from flowdc.format.dataset import Dataset
 from flowdc.format.names import stem_of
@@ -66,7 +67,7 @@ def _cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return _cells(column.cast(kind.value_type))
     if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
         return column
-    if kind not in (pa.string(), pa.large_string()):
+    if not is_text(kind):
         column = pa.array(map(_as_text, column.to_pylist()), pa.string())
     return _defused(column)
 

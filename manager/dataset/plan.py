@@ -38,6 +38,8 @@ class Plan:
 
 @dataclass(frozen=True)
 class _Versioned:
+    """All that is certain of a newer release's plan.json."""
+
     version: int
 
 
@@ -56,7 +58,7 @@ def save_plan(plan: Plan, folder: Path) -> None:
 
 
 def load_plan(folder: Path) -> Plan | None:
-    """The plan in `folder`, or None if it has to be made (again)."""
+    """The plan in `folder`, or None if it is missing or damaged and has to be made again."""
     path = folder / _PLAN_FILE
     try:
         content = path.read_bytes()

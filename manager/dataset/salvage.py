@@ -29,7 +29,10 @@ class BrokenShard(Exception):
 def sealed_shard(
     folder: WorkFolder, plan: Path, settings: Settings, *, is_leftover: bool
 ) -> Summary | None:
-    """None if the folder holds nothing. A leftover is from an earlier run."""
+    """The summary of the folder's shard, which is sealed first if its task died. None if empty.
+
+    `is_leftover` says that an earlier run left the folder.
+    """
     if not _is_abandoned(folder):
         return None
     if folder.summary.exists():
@@ -57,7 +60,7 @@ def sound_summary(folder: WorkFolder, summary_file: Path, depth: Depth) -> Summa
 
 
 def awaits_its_plan(folder: WorkFolder, plan: Path) -> bool:
-    """A journal names rows by their places in a partition file, which may have been lost."""
+    """Whether the journal cannot be sealed yet, as the partition file of its rows is lost."""
     provenance = None if folder.summary.exists() else read_provenance(folder)
     return provenance is not None and not partition_path(plan, provenance.partition).exists()
 

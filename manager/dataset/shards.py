@@ -59,7 +59,7 @@ log = logging.getLogger(__name__)
 
 
 class Shards:
-    """Blocking. `new_stem` and `ledgers` may be called from any thread, the rest from one."""
+    """Its methods block. Any thread may call `new_stem` and `ledgers`, but only one the rest."""
 
     def __init__(self, dataset: Dataset, *, is_export: bool) -> None:
         self._dataset, self._is_export = dataset, is_export
@@ -93,7 +93,7 @@ class Shards:
         return [shard for index in partitions for shard in self._by_partition.get(index, ())]
 
     def ledgers(self, partition: int, columns: list[str]) -> list[tuple[Summary, pa.Table]]:
-        """Those of all of a partition's shards at one moment, while rewrites may replace them."""
+        """Each of a partition's shards with its ledger. No rewrite deletes one meanwhile."""
         with self._deleting:
             return [(s, self._dataset.ledger(s.stem, columns)) for s in self.of(partition)]
 
@@ -151,11 +151,11 @@ class Shards:
         self._taken = self._state.issued_numbers() | set(map(int, self._present_stems()))
 
     def _work_folders(self) -> list[WorkFolder]:
-        """The longest journal first: of a task that ran twice, only the first folder counts."""
+        """If a task ran twice, only its first folder counts, so the longest journal leads."""
         return sorted(self._state.work_folders(), key=lambda f: -file_size(f.journal))
 
     def _is_wanted(self, folder: WorkFolder, summary: Summary) -> bool:
-        """Not if a task ran twice, and the shard of its other execution is in."""
+        """False if the task ran twice, and its other execution's shard is committed already."""
         if not 0 <= summary.partition < len(self._dataset.info.partition_rows):
             return False
         shards = self.of(summary.partition)
@@ -215,10 +215,8 @@ class Shards:
         try:
             stem = decode_summary(folder.final_summary.read_bytes()).stem
             if not (self._folder / summary_name(stem)).exists():
-                for name, path in {
-                    tar_name(stem): folder.tar,
-                    ledger_name(stem): folder.ledger,
-                }.items():
+                moved = {tar_name(stem): folder.tar, ledger_name(stem): folder.ledger}
+                for name, path in moved.items():  # they go back, to be checked together
                     with contextlib.suppress(FileNotFoundError):
                         (self._folder / name).rename(path)
             summary = sound_summary(folder, folder.final_summary, Depth.ITEMS)
@@ -228,7 +226,7 @@ class Shards:
         return self._move_in(folder, summary)
 
     def _move_in(self, folder: WorkFolder, summary: Summary) -> Summary:
-        """Can be repeated after a crash at any point."""
+        """Move an accepted shard's files into the dataset. It can be repeated after any crash."""
         dataset = self._folder
         folder.journal.unlink(missing_ok=True)
         folder.summary.unlink(missing_ok=True)

@@ -51,9 +51,9 @@ class Finding:
     stem: str
     summary: Summary | None = None  # None unless a summary and its ledger are sound somewhere
     ledger: bytes = b""
-    fault: str | None = None  # the gravest
+    fault: str | None = None  # the gravest one, if there are several
     is_lost: bool = False  # one of its files has no sound copy
-    has_unread_tar: bool = False  # it is in none of the places that were examined
+    has_unread_tar: bool = False  # the tar is in none of the places that were examined
     faulty_copies: list[tuple[str, Store, Store]] = field(default_factory=list)  # name, bad, good
 
     def restore_copies(self) -> None:
@@ -108,10 +108,11 @@ def examine(
         found.ledger = ledger
     holders = [p for p in places if summary.successes and (p.has_tar or tar_file in p.sizes)]
     found.has_unread_tar = bool(summary.successes) and not holders
+    tar_faults = [_tar_fault(found, tar_file, place, depth) for place in holders]
     summary_faults = [None if s == summary else f"{summary_file} is damaged" for s in summaries]
-    _weigh(found, tar_file, holders, [_tar_fault(found, tar_file, p, depth) for p in holders])
-    _weigh(found, ledger_file, keepers, ledger_faults)
-    _weigh(found, summary_file, keepers, summary_faults)
+    _note_faults(found, tar_file, holders, tar_faults)
+    _note_faults(found, ledger_file, keepers, ledger_faults)
+    _note_faults(found, summary_file, keepers, summary_faults)
     return found
 
 
@@ -124,7 +125,7 @@ def evident_faults(dataset: Dataset) -> dict[str, Finding]:
     return {f.stem: f for f in findings if f.fault and store.sizes(summary_name(f.stem))}
 
 
-def _weigh(found: Finding, name: str, places: list[Place], faults: list[str | None]) -> None:
+def _note_faults(found: Finding, name: str, places: list[Place], faults: list[str | None]) -> None:
     """Note what is wrong with the copies of one file."""
     sound = [place.store for place, fault in zip(places, faults, strict=True) if not fault]
     for place, fault in zip(places, faults, strict=True):

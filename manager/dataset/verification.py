@@ -43,7 +43,7 @@ class _CheckedPartition:
 
 
 def verify_shards(dataset: Dataset, *, restores: bool) -> tuple[Verification, list[Finding]]:
-    """Also returns the shards with a file that is sound nowhere. Holds few partitions at a time.
+    """Read every shard. Returns the result, and the shards with a file that is sound nowhere.
 
     If it `restores`, it replaces each damaged copy of a file for which it finds a sound one.
     """

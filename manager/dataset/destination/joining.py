@@ -47,10 +47,10 @@ def holding_destination(folder: Path, options: UploadOptions) -> Iterator[None]:
 
 @contextlib.contextmanager
 def joining_destination(folder: Path, options: UploadOptions) -> Iterator[list[str]]:
-    """Take over what the destination has and OUT lacks. Gives notices for the user.
+    """Take over what the destination has and OUT lacks. Yields notices for the user.
 
-    The body checks that this run continues the dataset in OUT. If it refuses one that came from
-    the destination, OUT is left new, and free for another.
+    The caller checks that its run continues the dataset in OUT. If it raises InputError for a
+    dataset that has only just come from the destination, OUT is emptied again.
     """
     if not options.upload:
         yield []

@@ -53,7 +53,7 @@ class Reconciler:
         if INFO_FILE in self._listing and not ours:
             self._adopt_info()
         with ThreadPoolExecutor(_FETCHES_AT_ONCE) as pool:
-            list(pool.map(self._adopt, self._there - self._here - replaced))
+            list(pool.map(self._adopt_shard, self._there - self._here - replaced))
         self._update_marks(summaries)
         if missing := without_tar - lost:  # they may have been moved, so the user decides
             raise DatasetError(
@@ -103,7 +103,7 @@ class Reconciler:
         )
 
     def _summaries(self) -> dict[str, Summary]:
-        """Those that can be read, from OUT where it has one."""
+        """The summaries that can be read, by stem. OUT's copy is preferred."""
 
         def read(stem: str) -> Summary | None:
             with contextlib.suppress(DatasetError):
@@ -119,6 +119,7 @@ class Reconciler:
         return len(sizes) == 2 and all(is_listed(self._listing, *file) for file in sizes.items())
 
     def _mend(self, stem: str) -> Summary | None:
+        """Restore a damaged summary or ledger, on either side, from the other side's copy."""
         here, there = Place(self._local), Place(self._remote)
         ours = examine(stem, [here], Depth.LEDGER).summary
         found = examine(stem, [there, here], Depth.LEDGER)
@@ -138,7 +139,7 @@ class Reconciler:
             stale.unlink()
         self._fetch(REMOVED_FILE, INFO_FILE)
 
-    def _adopt(self, stem: str) -> None:
+    def _adopt_shard(self, stem: str) -> None:
         self._fetch(ledger_name(stem), summary_name(stem))
 
     def _fetch(self, *names: str) -> None:

@@ -20,7 +20,7 @@ class Uploads:
     def __init__(self, folder: Path, settings: Settings, notify: Callable[[str], None]) -> None:
         self._notify = notify
         self._queue: SimpleQueue[tuple[str, Future[None]] | None] = SimpleQueue()
-        self._last: list[Future[None]] = []
+        self._last: list[Future[None]] = []  # that of the shard queued last, once there is one
         self._failures_in_a_row = 0
         self._last_error: Exception | None = None
         self._publisher = Publisher(folder, settings) if settings.upload else None
@@ -48,7 +48,7 @@ class Uploads:
             raise self._last_error
 
     def finish(self, patience: float | None) -> list[str]:
-        """Drain, and tidy the destination unless `patience` is given. Returns what is amiss."""
+        """Drain, and tidy the destination unless `patience` is given. Returns the problems."""
         if not self._publisher:
             return []
         self._queue.put(None)
@@ -65,7 +65,7 @@ class Uploads:
         return []
 
     def publish_files(self, names: list[str]) -> list[str]:
-        """Put the files of OUT's card at the destination. Returns what is amiss."""
+        """Put the files of OUT's card at the destination. Returns the problems."""
         try:
             if self._publisher and not self._publisher.unpublished():
                 self._publisher.publish_card(names)
