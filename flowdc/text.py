@@ -19,6 +19,11 @@ def some_of(names: Collection[str]) -> str:
     return f"{shown} and {more:,} more" if (more := len(names) - _NAMES_SHOWN) > 0 else shown
 
 
+def counted(number: int, noun: str) -> str:
+    """Such as "1 row" or "1,200 rows"."""
+    return f"{number:,} {noun}" + "s" * (number != 1)
+
+
 def format_bytes(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB", "TB"):
         if count < 1000 or unit == "TB":

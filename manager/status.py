@@ -9,14 +9,14 @@ from flowdc.format.audit import Audit, AuditCounts
 from flowdc.format.dataset import Dataset, by_partition, settled_rows
 from flowdc.format.outcomes import Reason
 from flowdc.format.patterns import tar_pattern
-from flowdc.format.summary import RepeatedBody, Summary
+from flowdc.format.summary import Summary, commonest_bodies
 from flowdc.manager.dataset.change import Changes
 from flowdc.manager.dataset.destination import Destination
 from flowdc.manager.dataset.soundness import evident_faults
 from flowdc.manager.monitor.live_file import read_live
 from flowdc.manager.monitor.progress import Progress, detail_lines
 from flowdc.storage import is_s3
-from flowdc.text import format_bytes, printable
+from flowdc.text import counted, format_bytes, printable
 
 _REPEATS_SHOWN = _FAULTS_SHOWN = 3
 
@@ -44,12 +44,11 @@ class DatasetStatus:
     running: Progress | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
-        shards = f"{self.shards:,} shard{'s' * (self.shards != 1)}"
         share = self.successes / max(1, self.rows)
         lines = [
             f"{'Finished' if self.finished else 'Unfinished'}: {self.location}",
             f"  {self.successes:,} of {self.rows:,} rows stored ({share:.1%}), "
-            f"{format_bytes(self.bytes)} in {shards}",
+            f"{format_bytes(self.bytes)} in {counted(self.shards, 'shard')}",
         ]
         for name, count in self.reasons.items():
             reason = Reason.named(name)
@@ -131,13 +130,8 @@ def _outdated_warnings(dataset: Dataset, summaries: list[Summary]) -> list[str]:
 
 
 def _placeholder_warnings(summaries: list[Summary]) -> list[str]:
-    urls: Counter[str] = Counter()
-    examples: dict[str, RepeatedBody] = {}
-    for body in (body for summary in summaries for body in summary.repeated):
-        urls[body.sha256] += body.urls
-        examples.setdefault(body.sha256, body)
     return [
-        f"At least {count:,} URLs gave the same {format_bytes(examples[digest].size)}, "
-        f"perhaps a placeholder: see sample {examples[digest].key} (sha256 {digest[:12]})."
-        for digest, count in urls.most_common(_REPEATS_SHOWN)
+        f"At least {body.urls:,} URLs gave the same {format_bytes(body.size)}, "
+        f"perhaps a placeholder: see sample {body.key} (sha256 {body.sha256[:12]})."
+        for _, body in commonest_bodies(summaries, _REPEATS_SHOWN)
     ]

@@ -2,7 +2,7 @@
 
 import argparse
 
-from flowdc.text import printable
+from flowdc.text import counted, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,5 +23,5 @@ def run(args: argparse.Namespace) -> int:
 
     with Console(stderr=True).status("Reading the ledgers"):
         rows = write_ledger(args.dataset, args.output, where=args.where, columns=args.columns)
-    print(f"Wrote {rows:,} row{'s' * (rows != 1)} to {printable(args.output)}.")
+    print(f"Wrote {counted(rows, 'row')} to {printable(args.output)}.")
     return 0

@@ -6,7 +6,7 @@ from flowdc.format.info import DatasetInfo
 from flowdc.manager.dataset.plan import Plan
 from flowdc.manager.planning.notices import notices_of
 from flowdc.settings import Settings
-from flowdc.text import printable
+from flowdc.text import counted, printable
 
 _HOSTS_SHOWN = 10
 
@@ -26,7 +26,7 @@ def show_plan(plan: Plan, info: DatasetInfo, settings: Settings) -> None:
 def _facts(plan: Plan, info: DatasetInfo) -> dict[str, str]:
     roles = [f'{role} "{name}"' for role, name in vars(info.columns).items() if name]
     sizes = [partition.rows for partition in plan.partitions]
-    size = f"{min(sizes):,} to " * (min(sizes) < max(sizes)) + _count(max(sizes), "row")
+    size = f"{min(sizes):,} to " * (min(sizes) < max(sizes)) + counted(max(sizes), "row")
     order = "grouped by host" if plan.grouping == "host" else "chosen at random"
     facts = {
         "Manifest": ", ".join(manifest.source for manifest in info.manifests),
@@ -39,12 +39,12 @@ def _facts(plan: Plan, info: DatasetInfo) -> dict[str, str]:
         facts["Classes"] = f"{len(plan.classes):,}{_lookalikes(plan.classes)}"
     if plan.first_invalid_row is not None:
         facts["Invalid"] = (
-            f"{_count(plan.invalid_urls, 'row')} without a usable http(s) URL "
+            f"{counted(plan.invalid_urls, 'row')} without a usable http(s) URL "
             f"(the first is data row {plan.first_invalid_row + 1:,})"
         )
     if plan.duplicate_urls:
         fate = "dropped by --dedupe" if info.settings.get("dedupe") else "--dedupe drops them"
-        facts["Duplicates"] = f"{_count(plan.duplicate_urls, 'row')} with a repeated URL ({fate})"
+        facts["Duplicates"] = f"{counted(plan.duplicate_urls, 'row')} with a repeated URL ({fate})"
     facts["Partitions"] = f"{len(sizes):,} of {size}, {order}"
     facts["Hosts"] = f"{plan.hosts:,}" + (", the largest:" if plan.hosts > _HOSTS_SHOWN else "")
     return facts
@@ -58,7 +58,3 @@ def _lookalikes(classes: list[str]) -> str:
         if (first := seen.setdefault(plain, name)) != name:
             return f' (some look alike and stay apart: "{first[:40]}" and "{name[:40]}")'
     return ""
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * (number != 1)

@@ -85,6 +85,16 @@ def replaced_stems(summaries: Iterable[Summary]) -> set[str]:
     return {stem for summary in summaries for stem in summary.replaces}
 
 
+def commonest_bodies(summaries: Iterable[Summary], most: int) -> list[tuple[Summary, RepeatedBody]]:
+    """The bodies that the most URLs gave over all shards, each with the shard of its `key`."""
+    found: dict[str, tuple[Summary, RepeatedBody]] = {}
+    for summary in summaries:
+        for body in summary.repeated:
+            shard, first = found.get(body.sha256) or (summary, replace(body, urls=0))
+            found[body.sha256] = shard, replace(first, urls=first.urls + body.urls)
+    return sorted(found.values(), key=lambda pair: -pair[1].urls)[:most]
+
+
 def numbered(summary: Summary, stem: str) -> Summary:
     tar = tar_name(stem) if summary.successes else None
     return replace(summary, shard=int(stem), stem=stem, tar=tar)

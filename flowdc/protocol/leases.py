@@ -19,9 +19,7 @@ class KnownHost:
     """What earlier runs on this dataset found out about a host."""
 
     canary: str | None = None  # a URL that worked
-    parked_by: list[str] = field(
-        default_factory=list
-    )  # rows' URLs that met a very long Retry-After
+    parked_by: list[str] = field(default_factory=list)  # URLs that met a very long Retry-After
     learned: Learned | None = None
 
 

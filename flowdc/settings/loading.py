@@ -174,16 +174,14 @@ def _cross_checked(settings: Settings) -> Settings:
         failures = [
             status.value for status in Status if status not in (Status.SUCCESS, Status.REMOVED)
         ]
-        retry = _words("--retry-failed", retry, failures) or True
+        words = [word.strip().lower() for item in retry for word in item.split(",")]
+        if unknown := [word for word in words if word not in failures]:
+            raise InputError(
+                f'--retry-failed does not know "{unknown[0]}". Use {", ".join(failures)}.'
+            )
+        retry = words or True
     checked = checked_host_options(settings)
     return dataclasses.replace(settings, header=headers, retry_failed=retry, **checked)
-
-
-def _words(flag: str, given: list[str], allowed: list[str]) -> list[str]:
-    words = [word.strip().lower() for item in given for word in item.split(",")]
-    if unknown := [word for word in words if word not in allowed]:
-        raise InputError(f'{flag} does not know "{unknown[0]}". Use {", ".join(allowed)}.')
-    return words
 
 
 def _check_certificates(path: str) -> None:

@@ -10,7 +10,7 @@ from typing import TypeVar
 from flowdc.settings.hosts import host_matches
 from flowdc.settings.http import HttpOptions
 from flowdc.settings.limits import WHOLE_RUN, LimitOptions
-from flowdc.text import format_bytes
+from flowdc.text import counted, format_bytes
 
 N = TypeVar("N", int, float)
 
@@ -69,7 +69,7 @@ def describe_rule(host: str, limits: LimitOptions) -> str | None:
         return None
     terms, flags = [], []
     if count := rule.max_connections:
-        terms.append(f"{count} connection{'s' * (count > 1)}")
+        terms.append(counted(count, "connection"))
         flags.append(f"--max-connections {host}=N")
     if rule.bytes_per_second:
         terms.append(f"{format_bytes(rule.bytes_per_second)} a second")

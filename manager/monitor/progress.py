@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from flowdc.text import format_bytes, format_duration
+from flowdc.text import counted, format_bytes, format_duration
 
 PAUSED = "the run is paused"
 
@@ -65,7 +65,7 @@ class Progress:
             f"{self.done:,} of {self.rows:,} rows ({self.done / max(1, self.rows):.0%}), "
             f"{format_bytes(self.bytes)}, {format_rate(self.rows_per_second)} rows/s, "
             f"{format_bytes(self.bytes_per_second)}/s, "
-            f"{self.workers} worker{'s' * (self.workers != 1)}, "
+            f"{counted(self.workers, 'worker')}, "
             f"{format_time_left(self.seconds_left)} left"
         )
 

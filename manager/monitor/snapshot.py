@@ -61,7 +61,5 @@ class Snapshot:
     slots: int = 0  # the tasks that can each have a core
     tasks: Sequence[TaskState] = ()
     worker_states: Sequence[WorkerState] = ()  # the connected workers whose names are known
-    waiting: Mapping[int, int] = field(
-        default_factory=dict
-    )  # rows left, by partition without a task
+    waiting: Mapping[int, int] = field(default_factory=dict)  # rows left, by idle partition
     is_offline: bool = False  # the network is down, and the run only probes

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from flowdc.format.dataset import is_stored
 from flowdc.format.outcomes import Reason
 from flowdc.manager.report.timeline import Timeline
 
@@ -64,7 +65,7 @@ class OutcomeCounts:
             self.hosts = defaultdict(Counter, self.largest_hosts(_HOSTS_KEPT))
             self.forgot_hosts = True
 
-        stored = ledger["reason"].to_numpy() == Reason.OK.value
+        stored = is_stored(ledger)
         classes = ledger["class_id"].to_numpy()
         np.add.at(self._class_rows, classes, 1)
         np.add.at(self._class_stored, classes[stored], 1)

@@ -11,7 +11,7 @@ from flowdc.errors import FlowdcError
 from flowdc.format.dataset import Dataset
 from flowdc.format.ledger import NO_CLASS, sample_lines
 from flowdc.format.outcomes import Rejected
-from flowdc.format.summary import RepeatedBody, Summary
+from flowdc.format.summary import Summary, commonest_bodies
 from flowdc.images.processing import process_image
 from flowdc.settings.images import ImageOptions
 
@@ -62,17 +62,10 @@ class Previewer:
         ]
 
     def placeholders(self) -> list[Placeholder]:
-        urls: Counter[str] = Counter()
-        examples: dict[str, tuple[Summary, RepeatedBody]] = {}
-        for shard in self._shards:
-            for body in shard.repeated:
-                urls[body.sha256] += body.urls
-                examples.setdefault(body.sha256, (shard, body))
         placeholders = []
-        for sha256, count in urls.most_common(_PLACEHOLDERS):
-            shard, body = examples[sha256]
+        for shard, body in commonest_bodies(self._shards, _PLACEHOLDERS):
             item = next(item for item in self._items(shard) if item["key"] == body.key)
-            placeholders.append(Placeholder(sha256, count, self._preview(shard, item)))
+            placeholders.append(Placeholder(body.sha256, body.urls, self._preview(shard, item)))
         return placeholders
 
     def _items(self, shard: Summary) -> list[dict[str, Any]]:

@@ -3,7 +3,6 @@
 import functools
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -31,13 +30,6 @@ from flowdc.worker.shard.partition import read_partition
 _KEPT_OF_A_REMOVED_ROW = ("http_status", "attempts", "fetched_at")
 
 
-@dataclass
-class _Copy:
-    generation: int
-    make_table: Callable[[], pa.Table] | None  # None if the plan's own partition file says it all
-    file: Path | None = None
-
-
 class PendingCopies(Pending):
     """Each is one task, which makes one shard or nothing."""
 
@@ -45,44 +37,43 @@ class PendingCopies(Pending):
 
     def __init__(self, writer: Writer) -> None:
         super().__init__(writer)
-        self._copies: dict[PendingPartition, _Copy] = {}
+        self._makers: dict[PendingPartition, Callable[[], pa.Table]] = {}
+        self._files: dict[PendingPartition, Path] = {}
 
     def add(
         self, partition: int, rows: int, generation: int, make: Callable[[], pa.Table] | None
     ) -> None:
+        """`make` gives the task's rows. Without it, the plan's own partition file has them."""
         self._add(part := PendingPartition(partition, None, rows, generation))
-        self._copies[part] = _Copy(generation, make)
+        if make:
+            self._makers[part] = make
         self.rows += rows
 
     def count(self, part: PendingPartition, summary: Summary) -> None:
         super().count(part, summary)
         self.rows -= part.rows_left  # left out on purpose
         part.rows_left = 0
-        if file := self._copies.pop(part).file:
+        if file := self._files.pop(part, None):
             file.unlink()
 
     def next_generation(self, part: PendingPartition) -> int:
-        return self._copies[part].generation
+        return part.first_generation
 
     def partition_file(self, part: PendingPartition) -> Path:
-        copy = self._copies[part]
-        if copy.make_table and not copy.file:
+        if part not in self._files and (make := self._makers.get(part)):
             self._writer.state.scratch.mkdir(exist_ok=True)
-            copy.file = self._writer.state.scratch / f"copy-{secrets.token_hex(8)}.parquet"
-            pq.write_table(copy.make_table(), copy.file, write_statistics=False)
-        return copy.file or super().partition_file(part)
+            self._files[part] = self._writer.state.scratch / f"copy-{secrets.token_hex(8)}.parquet"
+            pq.write_table(make(), self._files[part], write_statistics=False)
+        return self._files.get(part) or super().partition_file(part)
 
 
 def pending_exports(writer: Writer) -> PendingCopies:
-    """A task for each partition without a shard, of an export, whose plan names its items."""
+    """In an export, a task for each partition without a shard. Its plan names the items."""
     pending = PendingCopies(writer)
-    left = [
-        i for i, rows in enumerate(writer.info.partition_rows) if rows and not writer.shards.of(i)
-    ]
-    if writer.is_export:
-        for index in left:
+    for index, rows in enumerate(writer.info.partition_rows if writer.is_export else ()):
+        if rows and not writer.shards.of(index):
             make = functools.partial(_exported, writer, index) if writer.takedowns else None
-            pending.add(index, writer.info.partition_rows[index], 0, make)
+            pending.add(index, rows, 0, make)
     return pending
 
 

@@ -9,10 +9,7 @@ from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.planning.upholding import uphold_after_fetching
 from flowdc.manager.stages.audit import AuditedPartitions
 from flowdc.manager.stages.audit_record import end_audit, open_audit
-from flowdc.manager.stages.copies import (
-    pending_exports,
-    pending_takedowns,
-)
+from flowdc.manager.stages.copies import pending_exports, pending_takedowns
 from flowdc.manager.stages.kinds import kind_of_answers
 from flowdc.manager.stages.pending import Pending, PendingPartitions
 from flowdc.manager.stages.reuse import pending_reuse

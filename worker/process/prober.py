@@ -22,11 +22,8 @@ _MIN_TIMEOUT, _LATENCIES = 2.0, 4
 
 class Prober:
     def __init__(self, runtime: Runtime, disk: DiskAllowance, options: HttpOptions) -> None:
-        self._client, self._limiter, self._network = (
-            runtime.client,
-            runtime.limiter,
-            runtime.network,
-        )
+        self._client, self._limiter = runtime.client, runtime.limiter
+        self._network = runtime.network
         self._disk, self._options = disk, options
         self._downloader = Downloader(runtime.client, "any")
         self._probes: dict[asyncio.Task[None], Origin] = {}

@@ -1,6 +1,7 @@
 """What the tasks in one process share."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from flowdc.protocol.task_spec import TaskSpec
@@ -14,6 +15,20 @@ _BUSY_CPU = 0.8
 _BUSY_LAG = 0.005  # a process that competes for its core is late before it is at full load
 
 
+class _ShareOfTime:
+    """How much of the time a stopwatch has lately been running, measured anew each `period`."""
+
+    def __init__(self, stopwatch: Callable[[], float], period: float, at_first: float) -> None:
+        self._stopwatch, self._period, self._share = stopwatch, period, at_first
+        self._measured = time.monotonic(), stopwatch()
+
+    def __call__(self) -> float:
+        now, spent = time.monotonic(), self._stopwatch()
+        if (elapsed := now - self._measured[0]) >= self._period:
+            self._share, self._measured = (spent - self._measured[1]) / elapsed, (now, spent)
+        return self._share
+
+
 class Runtime:
     def __init__(self, spec: TaskSpec) -> None:
         self.limiter = LoadLimiter()
@@ -22,24 +37,8 @@ class Runtime:
         self.client.on_room = self.limiter.wake
         self.decoder = ThreadPoolExecutor(spec.settings.task_cores, "decode")
         self.tasks = 0
-        self._cpu, self._disk_wait = 1.0, 0.0
-        self._disk_measured = time.monotonic(), write_clock.blocked
-        self._measured = time.monotonic(), time.process_time()
-
-    def cpu(self) -> float:
-        """The share of a core that this process has used lately."""
-        now, used = time.monotonic(), time.process_time()
-        if (elapsed := now - self._measured[0]) >= _LOAD_PERIOD:
-            self._cpu, self._measured = (used - self._measured[1]) / elapsed, (now, used)
-        return self._cpu
-
-    def disk_wait(self) -> float:
-        """The share of the time that this process has lately spent blocked on writes."""
-        now, waited = time.monotonic(), write_clock.blocked
-        if (elapsed := now - self._disk_measured[0]) >= _DISK_PERIOD:
-            self._disk_wait = (waited - self._disk_measured[1]) / elapsed
-            self._disk_measured = now, waited
-        return self._disk_wait
+        self.cpu = _ShareOfTime(time.process_time, _LOAD_PERIOD, at_first=1.0)  # of one core
+        self.disk_wait = _ShareOfTime(lambda: write_clock.blocked, _DISK_PERIOD, at_first=0.0)
 
     def is_busy(self) -> bool:
         cpu = self.cpu()
