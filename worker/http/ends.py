@@ -72,14 +72,14 @@ def bmp(body: Body) -> bool:
     return len(body) >= _little(body, 2, 4)
 
 
-def tiff(body: Body) -> bool:
+def tiff(body: Body) -> bool | None:
     """Every page's directory, its values, and the strips or tiles that it lists lie in the file."""
     order = "<" if body[:2] == b"II" else ">"
     is_big = b"+" in body[2:4]
     count_field = struct.Struct(order + ("Q" if is_big else "H"))
     pointer = struct.Struct(order + ("Q" if is_big else "I"))
     entry = struct.Struct(order + ("HHQ8s" if is_big else "HHI4s"))
-    seen, link = {0}, pointer.size
+    seen, link, steps = {0}, pointer.size, 0
     try:
         while (page := pointer.unpack(body[link : link + pointer.size])[0]) not in seen:
             seen.add(page)
@@ -91,10 +91,13 @@ def tiff(body: Body) -> bool:
                 size, (at,) = count * width, pointer.unpack(value)
                 if size > pointer.size and at + size > len(body) and tag < _FIRST_PRIVATE_TAG:
                     return False
-                if width > 1 and (tag in _TIFF_PARTS or tag in _TIFF_PARTS.values()):
-                    listed = min(count, _MAX_STEPS)
-                    data = value if size <= pointer.size else body[at : at + listed * width]
-                    lists[tag] = struct.unpack_from(f"{order}{listed}{'HIQ'[width // 4]}", data)
+                lists_parts = width > 1 and (tag in _TIFF_PARTS or tag in _TIFF_PARTS.values())
+                # Entries may share their values, so the file's size is no bound on this work.
+                if (steps := steps + 1 + count * lists_parts) > _MAX_STEPS:
+                    return None
+                if lists_parts:
+                    data = value if size <= pointer.size else body[at : at + size]
+                    lists[tag] = struct.unpack_from(f"{order}{count}{'HIQ'[width // 4]}", data)
             for starts, sizes in _TIFF_PARTS.items():
                 parts = zip(lists.get(starts, ()), lists.get(sizes, ()), strict=False)
                 if max(map(sum, parts), default=0) > len(body):

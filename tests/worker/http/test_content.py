@@ -16,7 +16,7 @@ import pytest
 
 from flowdc.format.outcomes import Rejected
 from flowdc.worker.http.body import Spool
-from flowdc.worker.http.content import identify, is_whole
+from flowdc.worker.http.content import has_end, identify, is_whole
 from tests.support.datasets import image_bytes
 
 NOISE = random.Random(0).randbytes(6000)
@@ -190,3 +190,10 @@ POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:55\nsize 5\n"
 def test_words_do_not_pass_for_a_file(body, kind, first, final, is_item):
     with contextlib.nullcontext() if is_item else pytest.raises(Rejected, match="error_page"):
         assert identify(body, kind, final, first).startswith("text/")
+
+
+def test_a_tiff_whose_entries_all_share_one_long_list_is_not_followed_to_its_end():
+    entries = 3000
+    entry = struct.pack("<HHII", 273, 3, 6 * entries, 8)  # the whole directory, as strips' offsets
+    body = b"II*\0" + struct.pack("<IH", 8, entries) + entry * entries + bytes(4)
+    assert has_end(body, "image/tiff") is None
