@@ -19,6 +19,7 @@ from flowdc.format.records import encode_indented
 from flowdc.settings.export import ExportFormat
 from flowdc.text import format_bytes, printable
 from flowdc.worker.http.content import EXTENSIONS
+from flowdc.worker.shard.partition import python_values
 
 METADATA_FILE = "metadata.parquet"  # of an export in folders
 
@@ -87,10 +88,10 @@ class Card:
     def _count(self, name: str, column: pa.ChunkedArray) -> None:
         counts = self._values[name]
         if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
-            counts.update(str(value) if value else None for value in column.to_pylist())
+            counts.update(str(value) if value else None for value in python_values(column))
         else:
             found = column.value_counts()
-            counts.update(dict(zip(*(f.to_pylist() for f in found.flatten()), strict=True)))
+            counts.update(dict(zip(*map(python_values, found.flatten()), strict=True)))
         if name != "class_id" and len(counts) > 2 * _VALUES_KEPT:
             self._values[name] = Counter(dict(counts.most_common(_VALUES_KEPT)))
             self._pruned.add(name)

@@ -17,7 +17,7 @@ from flowdc.format.column_types import is_text
 from flowdc.format.conditions import standing_rows
 from flowdc.format.dataset import Dataset
 from flowdc.format.names import stem_of
-from flowdc.worker.shard.partition import as_json
+from flowdc.worker.shard.partition import as_json, python_values
 
 # A spreadsheet takes a cell that begins with one of these for a formula, even within quotes.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
@@ -68,7 +68,7 @@ def _cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
         return column
     if not is_text(kind):
-        column = pa.array(map(_as_text, column.to_pylist()), pa.string())
+        column = pa.array(map(_as_text, python_values(column)), pa.string())
     return _defused(column)
 
 

@@ -41,6 +41,11 @@ def test_the_card_counts_only_what_is_stored(tmp_path):
     assert f"Tars: {tmp_path}/{{00000,00002}}.tar" in str(flowdc.status(tmp_path))
 
 
+def test_credits_that_python_cannot_hold_are_shown_as_text(tmp_path):
+    far = pa.array([3 * 10**11], pa.timestamp("s"))
+    assert "| 11476-" in described(tmp_path, [PICTURE], columns={"copyright_ends": far})
+
+
 def test_an_empty_list_of_credits_counts_as_none(tmp_path):
     card = described(tmp_path, [PICTURE] * 3, columns={"authors": [["Ada"], [], None]})
     assert "| (none) | 2 |" in card
@@ -130,7 +135,7 @@ def test_each_split_has_its_files_and_sizes(tmp_path):
 
 
 @given(
-    st.sets(st.integers(0, 30) | st.integers(99_995, 100_005) | st.just(10**12), min_size=1),
+    st.sets(st.integers(0, 30) | st.integers(99_995, 100_005) | st.just(3 * 10**11), min_size=1),
     st.sampled_from(["out", "s3://b/p", "a,b", "{1..2}", "a b\\c"]),
 )
 def test_a_pattern_names_exactly_the_tars(numbers, folder):

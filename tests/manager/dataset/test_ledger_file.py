@@ -1,6 +1,7 @@
 import csv
 import datetime
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -27,6 +28,13 @@ def test_the_chosen_rows_are_written(tmp_path, capsys, name):
         assert [(int(line["row"]), line["reason"]) for line in lines] == [
             (row, "not_found") for row in rows
         ]
+
+
+def test_a_list_of_times_that_python_cannot_hold_is_written_as_text(tmp_path):
+    times = pa.array([[3 * 10**11]], pa.list_(pa.timestamp("s")))
+    out = make_dataset(tmp_path / "out", [PICTURE], columns={"times": times})
+    flowdc.write_ledger(out, tmp_path / "all.csv")
+    assert read_csv(tmp_path / "all.csv")[0]["times"].startswith('["11476-')
 
 
 def test_a_cell_stays_text_in_a_spreadsheet(tmp_path):
