@@ -46,6 +46,15 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call():
+    """Downloads share a fork server only while the environment stays the same."""
+    os.environ["PYTEST_CURRENT_TEST"] = ""
+
+
+pytest_fixture_setup = pytest_pyfunc_call
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _state_folder(tmp_path_factory):
     """Exports are noted in the user's state folder, which tests must leave alone."""

@@ -1,4 +1,4 @@
-"""The worker's process: `CONFIG PARTITION FOLDER` runs one task, and no arguments serve many."""
+"""The worker's process: `CONFIG PARTITION FOLDER` runs one task, and no arguments a fork server."""
 
 import gc
 import logging
@@ -16,6 +16,7 @@ def main() -> None:
     gc.disable()
     import uvloop
 
+    from flowdc.worker.process.forking import fork_on_request
     from flowdc.worker.process.lifetime import run_one, serve
 
     # Requests make few cycles, and each full collection walks all of a partition's rows.
@@ -24,7 +25,11 @@ def main() -> None:
     gc.enable()
     # Freeing one large block makes glibc keep its heap, instead of faulting it in for each body.
     bytes(16 << 20)
-    uvloop.run(run_one(*map(Path, sys.argv[1:])) if sys.argv[1:] else serve())
+    if sys.argv[1:]:
+        uvloop.run(run_one(*map(Path, sys.argv[1:])))
+    else:
+        fork_on_request()
+        uvloop.run(serve())
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import argparse
 
 from flowdc.cli.downloading import add_download_arguments, download
+from flowdc.lazy import trim_startup
 from flowdc.settings import LocalOptions
 
 
@@ -11,7 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from flowdc.manager.engines.processes import WORKER_MODULE, starting_early
+    from flowdc.manager.engines.fork_server import start_fork_server
 
-    with starting_early(WORKER_MODULE):
-        return download(args, "local")
+    trim_startup()  # first, since it changes the environment that the server must share
+    start_fork_server()
+    return download(args, "local")

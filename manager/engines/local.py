@@ -9,9 +9,10 @@ from pathlib import Path
 
 from flowdc.background import spawn
 from flowdc.manager.engines import Assignment, Endpoint, Events
-from flowdc.manager.engines.processes import WORKER_MODULE, PythonProcess, usable_cores
+from flowdc.manager.engines.fork_server import WorkerProcess
+from flowdc.manager.engines.processes import usable_cores
 from flowdc.manager.monitor.run_log import RunLogger
-from flowdc.protocol.task_spec import CRASHED, FROM_PROCESS, TO_PROCESS, RunTask
+from flowdc.protocol.task_spec import CRASHED, RunTask
 from flowdc.settings import Settings
 
 _LOG_TAIL = 100_000
@@ -25,7 +26,7 @@ class _Process:
         self.is_private = is_private
         self.is_open = True
         self.tasks: dict[str, Assignment] = {}
-        self.python = PythonProcess(WORKER_MODULE, log_file, TO_PROCESS, FROM_PROCESS)
+        self.python = WorkerProcess(log_file)
         self._log, self._events = log_file, events
         self.life = spawn(self._live())
 

@@ -8,9 +8,9 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import flowdc
 from flowdc.protocol.codec import Codec
@@ -18,13 +18,15 @@ from flowdc.protocol.codec import Codec
 To = TypeVar("To")
 From = TypeVar("From")
 
-_Started = tuple[subprocess.Popen[bytes], socket.socket]
-
-WORKER_MODULE = "flowdc.worker.__main__"
+POLL = 0.005
 
 _MAX_LINE_BYTES = 1 << 24
-_POLL = 0.005
-_started_early: dict[str, _Started] = {}
+
+
+class _Child(Protocol):
+    def poll(self) -> int | None: ...
+
+    def kill(self) -> None: ...
 
 
 def usable_cores() -> int:
@@ -44,24 +46,31 @@ class PythonProcess(Generic[To, From]):
 
     def __init__(self, module: str, log: Path, sent: Codec[To], received: Codec[From]) -> None:
         self._module, self._log, self._sent, self._received = module, log, sent, received
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: _Child | None = None
         self._writer: asyncio.StreamWriter | None = None
-        self._unsent: list[bytes] = []
+        self._unsent: list[To] | None = []  # None once it has started
 
     async def start(self) -> int:
         """Returns the process's id."""
-        with self._log.open("ab") as log:
-            early = _started_early.pop(self._module, None)
-            self._process, ours = early or _start_python(self._module, log.fileno())
-        self._reader, self._writer = await asyncio.open_connection(sock=ours, limit=_MAX_LINE_BYTES)
-        self._writer.write(b"".join(self._unsent))
-        self._unsent.clear()
-        return self._process.pid
+        ours, theirs = socket.socketpair()
+        with theirs, self._log.open("ab") as log:
+            self._reader, self._writer = await asyncio.open_connection(
+                sock=ours, limit=_MAX_LINE_BYTES
+            )
+            pid = await self._spawn(theirs, log.fileno())
+        unsent, self._unsent = self._unsent or [], None
+        for message in unsent:
+            self.send(message)
+        return pid
+
+    async def _spawn(self, stdin: socket.socket, output: int) -> int:
+        self._process = process = start_python(self._module, stdin, output)
+        return process.pid
 
     def send(self, message: To) -> None:
-        if self._writer is None:
-            self._unsent.append(self._sent.encode(message))
-        elif not self._writer.is_closing():
+        if self._unsent is not None:
+            self._unsent.append(message)
+        elif self._writer and not self._writer.is_closing():
             self._writer.write(self._sent.encode(message))
 
     async def messages(self) -> AsyncIterator[From]:
@@ -82,30 +91,13 @@ class PythonProcess(Generic[To, From]):
         while self._process and self._process.poll() is None:
             if time.monotonic() >= deadline:
                 self.kill()
-            await asyncio.sleep(_POLL)
-        return self._process.returncode if self._process else None
+            await asyncio.sleep(POLL)
+        return self._process.poll() if self._process else None
 
 
-@contextlib.contextmanager
-def starting_early(module: str) -> Iterator[None]:
-    """Let the first `PythonProcess` of `module` do its imports while we do ours, and plan.
-
-    There is no log yet, so what it prints is lost until it opens the log itself.
-    """
-    _started_early[module] = _start_python(module, subprocess.DEVNULL)
-    try:
-        yield
-    finally:
-        if unused := _started_early.pop(module, None):
-            with unused[0] as process, unused[1]:
-                process.kill()
-
-
-def _start_python(module: str, output: int) -> _Started:
+def start_python(module: str, stdin: socket.socket, output: int) -> subprocess.Popen[bytes]:
     """Nothing is imported from the user's current folder."""
     home = str(Path(flowdc.__file__).parent.parent)
     code = f"import sys; sys.path.append({home!r}); from {module} import main; main()"
-    ours, theirs = socket.socketpair()
-    with theirs:
-        command = [sys.executable, "-P", "-c", code]
-        return subprocess.Popen(command, stdin=theirs.fileno(), stdout=output, stderr=output), ours
+    command = [sys.executable, "-P", "-c", code]
+    return subprocess.Popen(command, stdin=stdin.fileno(), stdout=output, stderr=output)

@@ -7,7 +7,6 @@ import asyncio
 import dataclasses
 import logging
 import os
-import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -61,8 +60,6 @@ async def run_one(config: Path, partition: Path, output: Path) -> None:
 async def serve() -> None:
     """Runs each task that the local engine sends, and answers when it ends."""
     surface_errors(lambda error: os._exit(_status_for(error)))
-    for number in (signal.SIGINT, signal.SIGTERM):  # the manager decides how to stop
-        signal.signal(number, signal.SIG_IGN)
     reader, writer = await asyncio.open_connection(sock=parent_socket(), limit=_MAX_REQUEST_BYTES)
     runtime: Runtime | None = None
 
