@@ -68,9 +68,8 @@ __all__ = [
     "write_ledger",
 ]
 _HOMES = dict.fromkeys(__all__, "flowdc.api")
-_HOMES |= dict.fromkeys(["Changes"], "flowdc.manager.dataset.change")
 _HOMES |= dict.fromkeys(
     ["Removal", "Rule", "lift", "remove", "takedowns"], "flowdc.manager.removal"
 )
-_HOMES |= dict.fromkeys(["Export"], "flowdc.manager.export.record")
+_HOMES |= {"Changes": "flowdc.manager.dataset.change", "Export": "flowdc.manager.export.record"}
 __getattr__ = lazy_exports(__name__, _HOMES)

@@ -158,7 +158,7 @@ def _steering_of(record: RunRecord) -> Steering:
 
 
 def _with_limits(options: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A cap replaces that of the same pattern, `PATTERN=off` lifts it, and denials add up."""
+    """A new cap replaces its pattern's old one, `PATTERN=off` lifts it, and denials add up."""
     options = dict(options)
     for name, value in changes.items():
         if value and name in CAPS:

@@ -21,7 +21,7 @@ def verify_dataset(location: str | os.PathLike[str], *, repair: bool = False) ->
     if any(map(dataset.awaits_rewrite, dataset.summaries())):
         from flowdc.manager.run import run_stages
 
-        # The rewrites save what is whole in a damaged tar, and finish a change that was killed.
+        # Rewrites save the whole items of a damaged tar, and finish a change that was killed.
         with writing(folder, settings) as writer:
             writer.only_damaged |= only_damaged
             if rebuild_lost_partitions(writer, draft := writer.draft()):

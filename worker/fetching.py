@@ -32,7 +32,7 @@ from flowdc.worker.single_download import Downloader
 
 # These say that the worker is broken. Any other exception concerns only its row.
 _WORKERS_FAULTS = (ImportError, OSError)
-_ORIGINS_KEPT = 1024  # whose headers need not be put together again
+_ORIGINS_KEPT = 1024  # the origins whose private headers are cached
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +117,7 @@ class Fetcher:
         receiver.meter, transfer.connects = transfer.meter, not transfer.pool.idle
         try:
             if request.is_canary:
-                await self._repeat(transfer, receiver)
+                await self._fetch_canary(transfer, receiver)
                 return
             hashes, wanted = self._partition.hashes, None
             if hashes and job.position >= 0 and (wanted := published_hash(hashes[job.position])):
@@ -165,8 +165,8 @@ class Fetcher:
             receiver.release()
             self._finish(transfer)
 
-    async def _repeat(self, transfer: _Transfer, receiver: Receiver) -> None:
-        """A canary goes through all its redirects at once: its queue wants to know the end."""
+    async def _fetch_canary(self, transfer: _Transfer, receiver: Receiver) -> None:
+        """Ask for a canary, a URL that worked before. Only the last redirect's answer counts."""
         session, job = transfer.session, Job(url=transfer.request.job.first_url)
         while True:
             if objection := self._table.denial_of(job.url.origin.host):
@@ -200,6 +200,7 @@ class Fetcher:
         transfer.is_reported = True
 
     def _name_size_limit(self, failure: Rejected) -> Rejected:
+        """An item within --max-bytes was too large only for the task's disk."""
         size, max_bytes = failure.declared_size, self._settings.max_bytes
         if self._max_bytes == max_bytes or (size or 0) > max_bytes:
             return failure

@@ -9,7 +9,7 @@ from flowdc.worker.hosts.progress import HostsProgress
 from flowdc.worker.shard.writer import History, Item, ShardWriter
 
 # So many unexpected exceptions before the first item are the fault of the worker, not of the rows.
-MAX_SUSPECTS = 20
+MAX_INTERNAL_ERRORS = 20
 
 
 class Rows:
@@ -17,7 +17,7 @@ class Rows:
         self.left = count
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._writer, self._progress = writer, progress
-        self._suspects: list[Failure] = []
+        self._internal_errors: list[Failure] = []  # held back until some row is stored
         self._has_stored = False
 
     def add_success(self, job: Job, item: Item) -> None:
@@ -33,14 +33,14 @@ class Rows:
         if failure.reason is not Reason.INTERNAL_ERROR or self._has_stored:
             self._write_row(job, failure)
             return
-        self._suspects.append((job, failure))
-        if len(self._suspects) == MAX_SUSPECTS:
+        self._internal_errors.append((job, failure))
+        if len(self._internal_errors) == MAX_INTERNAL_ERRORS:
             self.end(FlowdcError(f"This worker fails on every row: {failure.message}"))
 
     def tick(self) -> None:
-        is_cleared = self._has_stored or self.left == len(self._suspects)
-        while self._suspects and is_cleared and not self.ended.done():
-            self._write_row(*self._suspects.pop())
+        is_cleared = self._has_stored or self.left == len(self._internal_errors)
+        while self._internal_errors and is_cleared and not self.ended.done():
+            self._write_row(*self._internal_errors.pop())
 
     def add_unsent(self, position: int, failure: Rejected) -> None:
         self._write_failure(position, failure, History())

@@ -15,11 +15,11 @@ def class_name(label: str) -> str:
 
 
 def class_numbers(classes: Sequence[str]) -> dict[str, int]:
-    """By `class_name`, and by the name as it is: a list of an earlier release may have `7.0`."""
+    """Each class's number by its `class_name`, and as spelt: an older list may have `7.0`."""
     numbers = {name: number for number, name in enumerate(classes)}
     return {class_name(name): number for name, number in numbers.items()} | numbers
 
 
 def number_among(numbers: dict[str, int], label: str) -> int | None:
-    """`numbers` are `class_numbers`."""
+    """The number of a label's class, if any. `numbers` comes from `class_numbers`."""
     return numbers.get(label, numbers.get(class_name(label)))

@@ -45,7 +45,7 @@ class Column:
 class Rewriter:
     column_at: Callable[[Node], Column | None]
     sql_type: Callable[[Node], str]  # of an expression; empty if it cannot be told
-    may_order_text: bool  # even if numbers are among it
+    may_order_text: bool  # allow < and > on a column that has both words and numbers
 
     def rewrite(self, node: Node, use: Use = Use.VALUE) -> None:
         """Changes `node` in place."""
@@ -111,7 +111,7 @@ class Rewriter:
         return Use.NUMBER if held == {Holds.NOTHING} and not has_words else Use.VALUE
 
     def _leaves(self, node: Node) -> Iterator[Node]:
-        """The expressions whose value `node` may pass on. What picks among them is rewritten."""
+        """The expressions whose value `node` may give, as a CASE's results. Rewrites the others."""
         _spell_out_nullif(node)
         if not (results := set(map(id, _results(node)))):
             yield node

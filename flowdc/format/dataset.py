@@ -51,7 +51,7 @@ class Dataset:
         return sorted(stems, key=int)
 
     def summaries(self) -> list[Summary]:
-        """Those of the shards that count and have rows, without their hosts.
+        """The summaries of the shards that count and have rows, without their `hosts`.
 
         They are in numeric order, but a rewritten shard keeps the place of the one it replaces.
         """
@@ -173,6 +173,7 @@ def is_stored(ledger: pa.Table) -> NDArray[np.bool_]:
 
 
 def standing_shards(summaries: Sequence[Summary]) -> list[Summary]:
+    """Those with rows that no other replaces, each in the place of its first predecessor."""
     replaced = replaced_stems(summaries)
     standing = [summary for summary in summaries if summary.count and summary.stem not in replaced]
     return sorted(standing, key=lambda summary: int([*summary.replaces, summary.stem][0]))
@@ -186,5 +187,5 @@ def by_partition(summaries: Iterable[Summary]) -> dict[int, list[Summary]]:
 
 
 def settled_rows(reasons: dict[str, int]) -> int:
-    """The rows that a plain resume leaves alone."""
+    """How many of these rows have a final outcome, which a resume does not ask for again."""
     return sum(n for name, n in reasons.items() if Reason.named(name).status != Status.DEFERRED)

@@ -1,4 +1,4 @@
-"""The schemes, dealt so that a sample's client follows from its own lot as far as they allow.
+"""The schemes, dealt by each sample's lot (its hash), so that few move as the dataset changes.
 
 A unit is what stays together: the samples that have one lot, or one value of `--by`. Each has a
 `chance` in [0, 1) of its own.

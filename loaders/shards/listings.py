@@ -27,7 +27,7 @@ class RememberedListing:
         self.files = store.stamps() if remembered is None else remembered
 
     def keep(self) -> None:
-        """Only for a finished dataset: an unfinished one grows while both files stay the same."""
+        """Remember the listing. Only for a finished dataset, as an unfinished one grows unseen."""
         if self._key and self._is_new and len(self.files) >= _MANY_FILES:
             self._cache.put(self._key, msgspec.json.encode((time.time(), self.files)))
             self._is_new = False

@@ -53,7 +53,7 @@ class HostMonitor:
     def observe(
         self, snapshot: Snapshot, earlier: Mapping[str, TaskState], seconds: float
     ) -> list[HostStatus]:
-        """Those that will finish last come first. `earlier` has the tasks of `seconds` ago."""
+        """The hosts, those that finish last first. `earlier` has the tasks of `seconds` ago."""
         ended: Counter[str] = Counter()
         senders: defaultdict[str, list[HostProgress]] = defaultdict(list)
         for task in snapshot.tasks:

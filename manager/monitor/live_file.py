@@ -18,7 +18,7 @@ _FRESH_FOR = 30.0  # seconds, with room for clocks that differ
 
 @dataclass
 class Spell:
-    """For how long something held, and how it was last put."""
+    """For how long a bound or a cause of idleness held, and the last words for it."""
 
     seconds: float = 0.0
     words: str = ""
@@ -87,7 +87,7 @@ class LiveState:
 
 
 def read_live(folder: Path) -> LiveState:
-    """It has a `progress` only while a run is going on, though a killed run leaves one behind."""
+    """Its `progress` is None unless a run is going on, even if a killed run has left one."""
     state = StateFolder.of(folder)
     try:
         live = msgspec.json.decode(state.live.read_bytes(), type=LiveState)

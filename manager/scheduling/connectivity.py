@@ -17,8 +17,8 @@ from flowdc.text import format_duration
 # Longer than a task takes to notice that the network is back, or to answer a `Check`.
 PATIENCE = 5.0
 
-_WITNESSES_OF_OUTAGE = 3  # workers that try in turn, before the idle ones are left alone
-_FRESH_FOR = 10.0
+_WITNESSES_OF_OUTAGE = 3  # once this many workers reach nothing, no further one is tried
+_FRESH_FOR = 10.0  # seconds for which another worker's answer from a URL counts as recent
 _URLS_SENT, _URLS_KEPT = 4, 32
 
 
@@ -29,10 +29,10 @@ class _Watch:
     worker: str
     began_at: float
     report: NetworkReport
-    troubled_since: float | None = None  # some hosts, or all, have been unreachable since
-    down_since: float | None = None
-    alone_since: float | None = None  # and others have had answers since
-    told: KnownGood | None = None
+    troubled_since: float | None = None  # since when some of its hosts, or all, are unreachable
+    down_since: float | None = None  # since when it reaches no host at all
+    alone_since: float | None = None  # since when other workers have had answers meanwhile
+    told: KnownGood | None = None  # the last URLs that it was given to probe
     told_at: float = -float("inf")
 
 
@@ -122,7 +122,7 @@ class Connectivity:
             task.channel.send(message)
 
     def _ask_for_check(self, watch: _Watch, now: float) -> None:
-        """The troubled task may hold the only lease on its host, so that no other has tried it."""
+        """Have another worker try the hosts, as this task may hold the only lease on them."""
         since = max(watch.troubled_since or now, self._checked_at)
         if now - since < PATIENCE / 2 or not (urls := watch.report.unreachable):
             return

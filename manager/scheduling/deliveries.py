@@ -26,7 +26,7 @@ def require_room(work: Path, sealed: Sealed | None) -> None:
 
 
 def store_part(work: Path, task: str, part: ShardPart) -> None:
-    """Into a work folder like any other, which is salvaged even if the manager dies first."""
+    """Append it in an ordinary work folder, which is salvaged even if the manager dies first."""
     folder = WorkFolder(work / f"{task}.handed-over")
     folder.path.mkdir(exist_ok=True)
     with (folder.tar if part.file == "tar" else folder.journal).open("ab") as file:

@@ -22,7 +22,7 @@ log = RunLogger(__name__)
 @dataclass
 class _Fault:
     cause: str  # a clause, such as "its disk is full"
-    since: float  # of the failed starts
+    since: float  # when its present series of failed starts began
     times: int = 0
     until: float = 0.0
     failed_starts: int = 0

@@ -50,7 +50,8 @@ class TaskLauncher:
         self._certificates = Path(ca_file).read_text("ascii", errors="ignore") if ca_file else None
         self._run_name, self._numbers = secrets.token_hex(4), itertools.count()
         self._no_channels_until = 0.0
-        self._walled: list[tuple[str, bool]] = []  # workers with room for a task without a channel
+        # Workers behind a firewall, each with its last task's `needs_no_core`. They get another.
+        self._walled: list[tuple[str, bool]] = []
         self._rows_to_fetch = sum(pending.rows_by_partition().values())
 
     def on_no_channel(self, task: RunningTask) -> None:
@@ -72,7 +73,7 @@ class TaskLauncher:
             worker, needs_no_core = self._walled.pop()
             if task := await self._launch(active, needs_no_core, False, worker):
                 tasks.append(task)
-            elif self._pending:  # or else it would draw each of them, and fail again
+            elif self._pending:  # left in use, it would take tasks with a channel, and fail each
                 self._health.set_aside(worker, "it cannot reach the manager's second port")
         has_channel = self._running.has_had_channel or time.monotonic() >= self._no_channels_until
         with_core = sum(not task.needs_no_core for task in tasks)
@@ -92,7 +93,7 @@ class TaskLauncher:
         has_channel: bool,
         worker: str | None = None,
     ) -> RunningTask | None:
-        """None if no partition is ready. Without a channel, a task gets its leases as it starts."""
+        """Start a task, if a partition is ready. Without a channel, it gets its leases at once."""
         pending, shared_hosts = self._pending, self._running.hosts
         admits = functools.partial(self._admits, active, needs_no_core, has_channel)
         while partition := pending.take(active, admits):
@@ -123,9 +124,9 @@ class TaskLauncher:
         return None
 
     def _pieces_for(self, partition: PendingPartition) -> int:
-        """A run with less than a partition for each core divides them, unless their size is set."""
+        """How many tasks share it: several if cores would idle, unless --chunk-size is given."""
         settings, host = self._running.settings, partition.main_host
-        if partition.is_piece or settings.chunk_size != Settings.chunk_size:
+        if partition.piece is not None or settings.chunk_size != Settings.chunk_size:
             return 1
         if host and policy_for(host, settings).is_capped:
             return 1
@@ -149,7 +150,7 @@ class TaskLauncher:
         has_channel: bool,
         partition: PendingPartition,
     ) -> bool:
-        """Besides a host's lease holders, some tasks stand by: to take over, or to join them."""
+        """Whether its host may get a further task. Some wait without a lease, as spares."""
         if (host := partition.main_host) is None:
             return True
         if not has_channel:
@@ -206,12 +207,8 @@ class TaskLauncher:
             kind=info.kind,
             columns=info.columns,
             settings=_without_secrets(settings) if task.channel.address else settings,
-            known_hosts=brief.known_hosts,
             is_audit=partition.is_audit,
-            repeated=brief.repeated,
-            stand_ins=brief.stand_ins,
-            earlier_audits=brief.earlier_audits,
-            held=brief.held,
+            **vars(brief),
             blocklist=blocklist,
             share=1 / self._engine.slots,
             certificates=self._certificates,
@@ -236,7 +233,7 @@ class TaskLauncher:
 
 
 def _without_secrets(settings: Settings) -> Settings:
-    """TaskVine writes a task's spec to the worker's disk."""
+    """TaskVine writes a task's spec to the worker's disk, so secrets go by the channel."""
     defaults, fields = Settings(), dataclasses.fields(settings)
     names = [field.name for field in fields if field.metadata["option"].secret]
     return dataclasses.replace(settings, **{name: getattr(defaults, name) for name in names})

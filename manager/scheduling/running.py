@@ -48,8 +48,8 @@ class Owner(Protocol):
 
 
 class RunningTasks:
-    """A task runs at most once. TaskVine's second try is turned away, because its spec would
-    fetch again what the first has handed over."""
+    """A task runs at most once. If TaskVine starts it again, that execution is told to stop, as it
+    would fetch the rows that the first one has already handed over."""
 
     def __init__(self, endpoint: Endpoint, writer: Writer, engine: Engine, owner: Owner) -> None:
         self.tasks: dict[str, RunningTask] = {}
@@ -107,11 +107,11 @@ class RunningTasks:
             task.is_starting = not task.channel.is_connected
 
     def on_ended(self, name: str, exit_status: int) -> bool:
-        """False if the task was over already, having handed its shard over."""
+        """False if we had already ended the task, as after it handed its shard over."""
         if (task := self.tasks.get(name)) is None or task.has_ended:
             return False
         task.exit_status = exit_status
-        if not task.channel.is_connected:  # or else it has more to say
+        if not task.channel.is_connected:  # otherwise its last messages are still on their way
             self._end(task)
         return True
 

@@ -25,7 +25,7 @@ Line = dict[str, Any]  # with a ledger's names, and `file`
 
 
 def shard_names(store: Store) -> list[str]:
-    """The tars of its format `webdataset`, and the folders of its format `files`."""
+    """The tars of img2dataset's format `webdataset`, and the folders of its format `files`."""
     names = [name for name in store.sizes() if name.endswith(".tar") and name[:-4].isdigit()]
     if isinstance(store, FolderStore) and os.path.isdir(store.location):
         names += [e.name for e in os.scandir(store.location) if e.name.isdigit() and e.is_dir()]
@@ -56,7 +56,7 @@ class _File(NamedTuple):
 def _tar_files(store: Store, name: str) -> Iterator[_File]:
     is_remote = not isinstance(store, FolderStore)  # then the whole tar passes by in any case
     with contextlib.closing(store.open(name)) as file, contextlib.suppress(ValueError):
-        tar = TarStream(file)  # that of a killed run is cut short
+        tar = TarStream(file)  # a killed run's tar is cut short, hence the ValueError
         for member, _, offset, size in members(tar.read):
             content = tar.read(offset, size) if is_remote or member.endswith(".json") else None
             yield _File(member, name, offset, size, content)
@@ -77,7 +77,7 @@ def _record(store: Store, file: _File) -> dict[str, Any] | None:
 
 def _line(store: Store, key: str, item: _File, record: dict[str, Any]) -> Line:
     line: Line = {"reason": "ok", "file": item.path, "item_offset": item.offset, "size": item.size}
-    # Its digests are of the downloaded bytes, not of the stored ones.
+    # img2dataset's digests are of the downloaded bytes, not of the stored ones.
     digests = {name: str(record[name]) for name in _ALGORITHMS if record.get(name)}
     if re.fullmatch("[0-9a-f]{64}", digests.get("sha256", "")):
         line["original_sha256"] = digests["sha256"]

@@ -16,7 +16,7 @@ _KIND_OF_TYPE: dict[str, Kind] = {
 
 
 def kind_of_answers(writer: Writer) -> Kind | None:
-    """What the bodies were that were refused as of the wrong kind, if they look like items."""
+    """The kind of the bodies that were refused as `wrong_kind`, if they look like items."""
     columns = ["reason", "content_type", "error_message"]
     shards = [s for s in writer.shards.summaries() if Reason.WRONG_KIND in s.failures]
     if not shards or writer.shards.samples:

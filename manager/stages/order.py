@@ -19,7 +19,7 @@ from flowdc.manager.stages.rewrites import PendingReplacements, pending_rewrites
 def stages(
     writer: Writer, uploads: Uploads, *, downloads: bool, audits: bool, kind_is_guess: bool
 ) -> Iterator[Pending]:
-    """A stage may have no work. Ask for the next only if the last one ended without a problem."""
+    """Yields each stage, even an empty one. Go on only if the last ended without a problem."""
     if writer.awaits_rewrites:
         uploads.drain()  # a tar on its way up would vanish under the task that reads it
         if downloads and (replacements := PendingReplacements(writer)):
@@ -42,7 +42,7 @@ def stages(
 def _downloads(
     writer: Writer, uploads: Uploads, audits: bool, kind_is_guess: bool
 ) -> Iterator[Pending]:
-    """Where the kind is a guess and the first answers all say otherwise, they decide."""
+    """If the kind was a guess and the first answers are all of another, the kind changes."""
     settings = writer.settings
     is_open = kind_is_guess and not settings.kind and not settings.decodes_images
     yield (pending := _rows_to_fetch(writer, audits, is_open and not writer.shards.samples))

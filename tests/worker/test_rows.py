@@ -6,13 +6,13 @@ import pytest
 from flowdc.format.outcomes import Reason, Rejected
 from flowdc.urls import parse_url
 from flowdc.worker.hosts.job import Job
-from flowdc.worker.rows import MAX_SUSPECTS, Rows
+from flowdc.worker.rows import MAX_INTERNAL_ERRORS, Rows
 
 RAISED = Rejected(Reason.INTERNAL_ERROR, "AttributeError")
 
 
 @pytest.mark.parametrize(
-    ("stored", "raised", "recorded"), [(0, 3, 3), (0, MAX_SUSPECTS, 0), (1, 50, 50)]
+    ("stored", "raised", "recorded"), [(0, 3, 3), (0, MAX_INTERNAL_ERRORS, 0), (1, 50, 50)]
 )
 def test_many_exceptions_before_any_item_are_the_workers_fault(stored, raised, recorded):
     async def run():

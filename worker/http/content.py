@@ -114,7 +114,7 @@ def identify(
 
 
 def has_end(body: Body, content_type: str) -> bool | None:
-    """None where the file cannot tell."""
+    """Whether the body has the end that its format calls for. None where the file cannot tell."""
     check = _END_CHECKS.get(content_type)
     return check(body) if check else None
 
@@ -154,7 +154,7 @@ def _is_text_throughout(body: Body, kind: Kind) -> bool:
 
 
 def _refuse_stand_in(body: Body, found: str, kind: Kind, extension: str, first: str) -> None:
-    """Raises Rejected for words that have come in place of the file that was asked for."""
+    """Raises Rejected for a page or a note that came in place of the file that was asked for."""
     head = body[:HEAD_SIZE]
     is_note = len(body) <= _LONGEST_NOTE or head.lstrip().startswith(b"<")
     if found == _HTML:

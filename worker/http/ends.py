@@ -306,7 +306,7 @@ def tar(body: Body) -> bool | None:
 
 
 def gzip(body: Body) -> bool | None:
-    """It ends with its inflated size. Only where that is unlikely is the file inflated."""
+    """A gzip file ends with its inflated size. It is inflated only if that size is implausible."""
     if (_little(body, len(body) - 4, 4) - len(body) * 9 // 10) % 2**32 < 10 * len(body):
         return None
     stream, budget = zlib.decompressobj(31), 32 * len(body)
@@ -327,7 +327,7 @@ def gzip(body: Body) -> bool | None:
 
 
 def bzip2(body: Body) -> bool:
-    """Its last mark may begin at any bit."""
+    """Its end-of-stream mark is not aligned to bytes, so all eight shifts are looked for."""
     tail = body[-_SHORT_TAIL:]
     return any((0x177245385090 << shift).to_bytes(7)[1:6] in tail for shift in range(8))
 
@@ -383,7 +383,7 @@ def hdf5(body: Body) -> bool:
 
 
 def repeats_signature(body: Body) -> bool:
-    """Parquet and Arrow."""
+    """Parquet and Arrow files end with the signature that they begin with."""
     return body[:4] in body[max(8, len(body) - _SHORT_TAIL) :]
 
 

@@ -23,10 +23,10 @@ _SAYS_LIMIT = re.compile(r"rate.?limit|too many requests", re.IGNORECASE)
 
 
 class StatusReader:
-    """Some answers mean what they do only beside the host's earlier ones, which this keeps."""
+    """Remembers the hosts that send Retry-After routinely, as it means nothing from them."""
 
     def __init__(self) -> None:
-        self._always_ask_to_wait: set[str] = set()  # hosts that put Retry-After on every answer
+        self._always_ask_to_wait: set[str] = set()  # they sent it with a 200 or a 404
 
     async def read(
         self,
@@ -72,7 +72,7 @@ class StatusReader:
             answer.row_retry_after = wait
 
     def _wait(self, answer: Answer, response: Response, host: str, words: str) -> float | None:
-        """The seconds that this failure asks for, as opposed to a header that every answer has."""
+        """The seconds to wait that this failure asks for. A routine Retry-After is ignored."""
         wait, quota = limits.retry_after(response.headers), answer.quota
         if quota and quota.remaining == 0:
             return wait or (quota.reset_in if response.status in (403, 429, 503) else None)
