@@ -21,7 +21,7 @@ from flowdc.format.column_types import (
 from flowdc.format.comparisons import Column, Rewriter
 from flowdc.format.dataset import Dataset, by_partition
 from flowdc.format.expressions import ExpressionError, Node
-from flowdc.format.ledger import HINT_PREFIX, RESERVED_NAMES, meanings
+from flowdc.format.ledger import HINT_PREFIX, RESERVED_NAMES, meanings, without_taken_down
 from flowdc.format.sql import identifier
 from flowdc.format.summary import Summary
 
@@ -204,9 +204,8 @@ def standing_rows(
 
     def tables() -> Iterator[pa.Table]:
         for _, shards in sorted(by_partition(summaries).items()):
-            ledger = dataset.merged_ledger(
-                shards, wanted + (condition.columns if condition else [])
-            )
+            read = ["reason", *wanted, *(condition.columns if condition else [])]
+            ledger = without_taken_down(dataset.merged_ledger(shards, read))  # format 2 kept all
             kept = ledger.select(wanted)
             yield kept.filter(condition.matching(ledger)) if condition else kept
 

@@ -29,7 +29,7 @@ class Columns:
 class Choice:
     """Which of a manifest's rows to take. The default is all."""
 
-    where: str | None = None
+    where: str | None = None  # its `hidden_condition`
     limit: int | None = None
     sample: int | None = None
 

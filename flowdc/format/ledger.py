@@ -3,7 +3,11 @@
 import re
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+
+from flowdc.format.outcomes import Reason
 
 NO_CLASS = -1
 
@@ -74,6 +78,12 @@ SIDECAR_SUFFIXES = ("json", "cls", "txt")
 
 RESERVED_NAMES = frozenset([*ROW_FIELDS.names, *OUTCOME_FIELDS.names, *IMAGE_FIELDS.names, *HINTS])
 
+REFUSAL = r"^rule (?P<rule>[0-9]+)$"  # the message of a row whose item or redirect a rule bars
+_KEPT_OF_A_REMOVED_ROW = (
+    *("row", "key", "status", "reason", "retryable"),
+    *("http_status", "attempts", "fetched_at"),
+)
+
 
 def outcome_fields(*, images: bool = True, exif: bool = True) -> pa.Schema:
     """The columns that follow the planned ones in a ledger."""
@@ -111,6 +121,23 @@ def own_names(ledger_columns: list[str]) -> dict[str, str]:
 def sample_lines(ledger: pa.Table) -> pa.Table:
     """The lines that have a sample in the shard's tar."""
     return ledger.filter(ledger["item_offset"].is_valid())
+
+
+def without_taken_down(ledger: pa.Table) -> pa.Table:
+    """Of a row that is taken down, only its number and its outcome are published."""
+    is_removed = np.asarray(pc.equal(ledger["reason"], Reason.TAKEN_DOWN.value), np.bool_)
+    if not is_removed.any():
+        return ledger
+    blank = ledger.take(pa.array(np.arange(len(ledger)), mask=is_removed))
+    columns = {
+        n: (ledger if n in _KEPT_OF_A_REMOVED_ROW else blank)[n] for n in ledger.column_names
+    }
+    if "class_id" in columns:
+        columns["class_id"] = blank["class_id"].fill_null(NO_CLASS)
+    if "error_message" in columns:
+        names_a_rule = pc.match_substring_regex(messages := ledger["error_message"], REFUSAL)
+        columns["error_message"] = pc.if_else(names_a_rule, messages, blank["error_message"])
+    return pa.table(columns)
 
 
 class Meaning(NamedTuple):

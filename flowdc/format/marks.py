@@ -47,6 +47,13 @@ def hidden_name(class_name: str) -> str:
     return f"removed-{hashlib.sha256(f'flowdc class {class_name}'.encode()).hexdigest()[:12]}"
 
 
+def hidden_condition(where: str | None) -> str | None:
+    """What is published of a --where. It is no valid SQL, so no user's condition looks like it."""
+    if not where or re.fullmatch("digest [0-9a-f]{32}", where):
+        return where
+    return f"digest {hashlib.sha256(f'flowdc condition {where!a}'.encode()).hexdigest()[:32]}"
+
+
 def _url_mark(url: str) -> bytes:
     return hashlib.sha256(f"flowdc url {_normal_form(url)}".encode()).digest()
 

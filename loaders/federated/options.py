@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, ValidationError
 
 from flowdc.errors import InputError
+from flowdc.format.marks import hidden_condition
 
 Scheme = Literal["iid", "dirichlet", "classes", "shards", "size-skew", "natural"]
 
@@ -115,4 +116,5 @@ def options_in_effect(options: SplitOptions) -> dict[str, Any]:
     idle = {name for name, scheme in _SCHEME_OF.items() if scheme != options.scheme}
     if not options.greyscale:
         idle.add("greyscale")
-    return options.model_dump(exclude=idle | {"overwrite"}, exclude_none=True)
+    public = options.model_copy(update={"where": hidden_condition(options.where)})
+    return public.model_dump(exclude=idle | {"overwrite"}, exclude_none=True)

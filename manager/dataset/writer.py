@@ -25,6 +25,7 @@ from flowdc.format.info import Columns, DatasetInfo, ManifestInfo, read_info
 from flowdc.format.names import INDEX_FILE, INFO_FILE, REPORT_FILE, tar_name
 from flowdc.format.secrets import public_urls, without_secrets
 from flowdc.manager.dataset.change import Change, Draft, apply_change, finish_change
+from flowdc.manager.dataset.conditions import with_hidden_conditions
 from flowdc.manager.dataset.damaged import keep_copy_of_tar, purge_taken_down
 from flowdc.manager.dataset.description import describe
 from flowdc.manager.dataset.destination import (
@@ -127,7 +128,8 @@ class Writer:
         self.only_damaged: set[int] = set()  # partitions that await a rewrite for no other cause
         self._adoption = adoption
         has_info = (folder / INFO_FILE).exists()
-        self.dataset = Dataset(folder, read_info(FolderStore(folder)) if has_info else _NO_DATASET)
+        info = read_info(FolderStore(folder)) if has_info else _NO_DATASET
+        self.dataset = Dataset(folder, with_hidden_conditions(info, folder, settings))
         self.destination = Destination(self.dataset)
         self.shards = Shards(self.dataset, is_export=is_export)
         is_checked = has_info and not is_export  # an export has just written its partitions
@@ -185,7 +187,8 @@ class Writer:
             for path in self.state.plan.iterdir():
                 path.unlink()
         takedowns = change.draft.takedowns if change.draft else None
-        for name in _DERIVED_FILES if change.rewrites or takedowns else ():
+        is_cleaned = new.format_version > old.format_version
+        for name in _DERIVED_FILES if change.rewrites or takedowns or is_cleaned else ():
             self.destination.delete_file(name)
         if takedowns and change.rewrites:
             delete_copies(old.identity)

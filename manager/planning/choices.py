@@ -4,8 +4,14 @@ Of a list of choices the last adds rows, and the others only keep those that the
 list takes all.
 """
 
+import dataclasses
+from pathlib import Path
+
 from flowdc.errors import InputError
 from flowdc.format.info import Choice
+from flowdc.format.marks import hidden_condition
+from flowdc.manager.dataset.conditions import condition_text
+from flowdc.manager.dataset.writer import Writer
 from flowdc.settings import Settings
 
 
@@ -14,7 +20,7 @@ def asked_choices(settings: Settings, taken: list[Choice]) -> list[Choice]:
     if settings.limit and settings.sample:
         raise InputError("--limit takes the first rows, and --sample random ones. Give only one.")
     last = taken[-1] if taken else Choice()
-    where = last.where if settings.where is None else settings.where
+    where = last.where if settings.where is None else hidden_condition(settings.where)
     has_count = settings.limit or settings.sample
     counted = last if settings.retry_failed and not has_count else settings
     choice = Choice(where, counted.limit, counted.sample)
@@ -25,7 +31,20 @@ def asked_choices(settings: Settings, taken: list[Choice]) -> list[Choice]:
     return [choice]
 
 
-def remembered_notices(settings: Settings, choices: list[Choice]) -> list[str]:
-    if settings.where is not None or not choices or choices[-1].where in (None, "true"):
+def remembered_notices(writer: Writer, choices: list[Choice]) -> list[str]:
+    last = choices[-1].where if choices else None
+    if writer.settings.where is not None or last in (None, hidden_condition("true")):
         return []
-    return [f'Keeping to --where "{choices[-1].where}". To take every row, pass --where true.']
+    text = condition_text(str(last), writer.folder) or "..."
+    return [f'Keeping to --where "{text}". To take every row, pass --where true.']
+
+
+def in_plain_text(choice: Choice, folder: Path) -> Choice:
+    if not choice.where:
+        return choice
+    if text := condition_text(choice.where, folder):
+        return dataclasses.replace(choice, where=text)
+    raise InputError(
+        f"The dataset in {folder} was chosen by a --where that only its first folder's .flowdc "
+        "has. Give that --where again, or --where true to take every row."
+    )

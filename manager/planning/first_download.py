@@ -22,7 +22,7 @@ def plan_first_download(writer: Writer, manifest: Manifest) -> Change:
     settings, old, fingerprint = writer.settings, writer.info, manifest.fingerprint()
     is_same_manifest = not manifest_difference(old, manifest, fingerprint)
     choices = asked_choices(settings, old.manifests[-1].choices if is_same_manifest else [])
-    writer.notices += remembered_notices(settings, choices)
+    writer.notices += remembered_notices(writer, choices)
     planned = old.manifests[-1].choices, old.kind, old.settings.get("upload")
     fits = is_same_manifest and planned == (choices, manifest.kind, settings.upload)
     pinned = asked_classes(settings, manifest.columns)

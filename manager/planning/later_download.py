@@ -93,7 +93,7 @@ def _draft_of_resume(writer: Writer) -> tuple[Draft, list[Choice]]:
         if standing < sum(shard.outdated for shard in shards):
             draft.rewrites.add(index)  # their replacements are asked for before the rewrite
     choices = asked_choices(settings, info.manifests[-1].choices)
-    writer.notices += remembered_notices(settings, choices)
+    writer.notices += remembered_notices(writer, choices)
     return draft, choices
 
 

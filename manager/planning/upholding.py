@@ -72,7 +72,7 @@ def uphold_after_fetching(writer: Writer) -> bool:
 
 
 def clean_earlier_format(writer: Writer, draft: Draft) -> None:
-    """Formats 1 and 2 published signatures, and all about a takedown. Call this last."""
+    """Formats 1 and 2 published signatures, --where, and all about a takedown. Call this last."""
     if draft.info.format_version == FORMAT_VERSION:
         return
     telling = [shard for shard in writer.shards.summaries() if _tells_too_much(writer, shard)]
@@ -91,7 +91,9 @@ def clean_earlier_format(writer: Writer, draft: Draft) -> None:
     if writer.takedowns and draft.takedowns is None:
         draft.takedowns = writer.takedowns
         hide_emptied_classes(draft, RowForms(writer, draft), writer.takedowns)
-    if draft.is_revision or not writer.dataset.is_finished(writer.shards.summaries()):
+    has_condition = any(choice.where for choice in draft.info.manifests[-1].choices)
+    is_finished = writer.dataset.is_finished(writer.shards.summaries())
+    if draft.is_revision or has_condition or not is_finished:
         draft.info = dataclasses.replace(draft.info, format_version=FORMAT_VERSION)
 
 

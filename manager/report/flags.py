@@ -12,13 +12,27 @@ from flowdc.settings import Settings
 from flowdc.settings.loading import flag_name
 from flowdc.storage import is_s3
 
+_OPTIONS = {field.name: field.metadata["option"] for field in dataclasses.fields(Settings)}
+_OWN_WORDS = (None, "STATUS", "NAME", "MARK")  # FLOW-DC's, or those that dataset.json has too
+
 
 def options_of(dataset: Dataset) -> list[str]:
     """Those that differ from their defaults. Without a record, those that shape the shards."""
     location = dataset.store.location
     record = None if is_s3(location) else read_record(Path(location))
     record = record or RunRecord(manifest=None, engine="local", options={})
-    return flags_of(dataclasses.replace(record, options=dataset.info.settings | record.options))
+    shown = {name: value for name, value in record.options.items() if _is_public(name, value)}
+    flags = flags_of(dataclasses.replace(record, options=dataset.info.settings | shown))
+    return flags + [f"{flag_name(name)} (private)" for name in record.options if name not in shown]
+
+
+def _is_public(name: str, value: Any) -> bool:
+    """A report may be published, and a condition, a host or a path may name a person."""
+    if (option := _OPTIONS.get(name)) and (option.fixed or option.metavar in _OWN_WORDS):
+        return True
+    if isinstance(value, dict):
+        return set(value) <= {"", "*"}  # a cap for all hosts
+    return not isinstance(value, str | list)
 
 
 def flags_of(record: RunRecord) -> list[str]:

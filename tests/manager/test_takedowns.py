@@ -7,6 +7,7 @@ import pytest
 import flowdc
 from flowdc.cli import main
 from flowdc.loaders import ShardDataset
+from tests.support.exported import traces
 from tests.support.living import assert_holds, fetch, photo_rows, stock_samples
 from tests.support.origin import photo, redirect, reply
 from tests.support.tokens import make_loader
@@ -32,15 +33,15 @@ def test_a_condition_stands_until_it_is_lifted(origin, tmp_path):
     assert flowdc.remove(out, where="\"by\" = 'person 0'", why="she asked", **QUICK).samples == 1
     status = fetch(rows, out, update=True)
     assert (status.changes.taken_down, status.changes.new_classes) == (1, 0)
-    traces = ["/0.jpg", "/3.jpg", "photo 0", "person 0", "Jane", "Elm", "she asked", photo(0)]
-    assert not published_traces(out, *traces)
+    gone = ["/0.jpg", "/3.jpg", "photo 0", "person 0", "Jane", "Elm", "she asked", photo(0)]
+    assert not published_traces(out, *gone)
     [rule] = flowdc.takedowns(out)
     assert (rule.number, rule.why, rule.rows) == (1, "she asked", 2)
 
     second = tmp_path / "second"
     more = photo_rows(origin, [6], by=lambda n: "person 0")
     assert fetch(rows[::-1] + more, second, reuse=out).reasons == {"taken_down": 3}
-    assert not published_traces(second, *traces)
+    assert not published_traces(second, *gone)
     assert len(origin.requests) == 4
 
     anonymous = [{name: row[name] for name in ("url", "label", "caption")} for row in rows + more]
@@ -148,6 +149,23 @@ def test_signatures_stay_in_the_plan(origin, tmp_path):
     assert list(ledger.url) == [row["url"] for row in photo_rows(origin, range(3))]
     assert ledger.final_url[0] == f"{origin.url}/photo/cdn.jpg"
     assert not published_traces(out, "SECRET")
+
+
+def test_a_downloads_condition_is_kept_to_but_not_published(origin, bucket, tmp_path, monkeypatch):
+    rows = photo_rows(origin, range(6), maker=lambda n: "Jane Doe" if n % 2 else "anyone")
+    out, options = tmp_path / "out", {"upload": bucket, "deny_host": ["jane.example"]}
+    fetch(rows[:2], out, where="maker != 'Jane Doe'", **options)
+    flowdc.report(out)
+    assert not published_traces(out, "Jane", "jane") and not traces(bucket, "Jane")
+    assert fetch(rows[:4], tmp_path / "second", update=True, **options).rows == 2
+
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another machine"))
+    third = tmp_path / "third"
+    assert fetch(rows[:4], third, **options).rows == 2
+    with pytest.raises(flowdc.InputError, match="Give that --where again"):
+        fetch(rows, third, update=True)
+    assert fetch(rows, third, update=True, where="maker != 'Jane Doe'").rows == 3
+    assert fetch(rows[1:], third, update=True).rows == 2
 
 
 def test_a_removed_duplicates_caption_leaves_the_row_that_gathered_it(origin, tmp_path):

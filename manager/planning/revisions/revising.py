@@ -9,8 +9,11 @@ from typing import Literal
 
 from flowdc.errors import InputError
 from flowdc.format.column_types import recorded_types
+from flowdc.format.info import Choice
 from flowdc.manager.dataset.change import Changes, Draft
+from flowdc.manager.dataset.conditions import condition_text
 from flowdc.manager.dataset.writer import Writer
+from flowdc.manager.planning.choices import in_plain_text
 from flowdc.manager.planning.revisions.chosen_rows import choose_rows
 from flowdc.manager.planning.revisions.dealer import Dealer, Wanted
 from flowdc.manager.planning.revisions.matching import Matcher, MatchRules
@@ -38,14 +41,20 @@ def revise(writer: Writer, draft: Draft, wanted: Wanted) -> Revised:
     )
     before, dealer = old.manifests[-1], Dealer(writer, draft, wanted)
     is_same_manifest = before.fingerprint == record.fingerprint and old.partition_rows
+    accepted = before.choices if is_same_manifest else []
+    choices = record.choices[-1:] if wanted.keeps_unchosen else record.choices
+    is_unknown = any(c.where and not condition_text(c.where, writer.folder) for c in choices)
+    is_resume = record.choices == accepted and wanted.keeps_unchosen
+    if is_unknown and is_resume and writer.dataset.is_finished(writer.shards.summaries()):
+        choices = [Choice("false")]  # a finished copy has all the rows that the condition took
     with scratch_database(writer.state.scratch) as database:
         choose_rows(
             database,
             wanted.partitions,
-            record.choices[-1:] if wanted.keeps_unchosen else record.choices,
+            [in_plain_text(choice, writer.folder) for choice in choices],
             settings.seed,
             url_column=wanted.manifest.columns.url,
-            accepted=before.choices if is_same_manifest else (),
+            accepted=[in_plain_text(c, writer.folder) for c in choices if c in accepted],
         )
         matcher = Matcher(database, rules)
         old_partitions = map(dealer.old_rows, range(len(old.partition_rows)))
