@@ -15,12 +15,8 @@ from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.sharing.known_hosts import stand_ins_of
 from flowdc.manager.stages.rewrites import outdated_rows
 from flowdc.manager.stages.suspects import AUDITED_REASONS, Answer, Evidence
-from flowdc.urls import parse_url
 
-_COLUMNS = [
-    *("row", "host", "url", "final_url", "reason", "attempts", "fetched_at"),
-    *("sha256", "original_sha256"),
-]
+_COLUMNS = ["row", "host", "url", "reason", "attempts", "fetched_at", "sha256", "original_sha256"]
 
 
 class Answers:
@@ -91,7 +87,7 @@ class Answers:
                 if report.get("requests", 0) > self.reports.get(host, {}).get("requests", 0):
                     self.reports[host] = report
             if is_new:
-                self._take_notes(hosts, ledger)
+                self._take_notes(hosts)
         digests = pc.coalesce(ledger["original_sha256"], ledger["sha256"])
         return pa.table(
             {name: ledger[name] for name in ("row", "host", "url", "reason")}
@@ -101,18 +97,12 @@ class Answers:
             | {"ledger": pa.repeat(shard.ledger_sha256, len(ledger))}
         )
 
-    def _take_notes(self, hosts: dict[str, dict[str, Any]], ledger: pa.Table) -> None:
+    def _take_notes(self, hosts: dict[str, dict[str, Any]]) -> None:
         evidence = self._evidence
         keeps = self._writer.settings.keep_placeholders  # then a sample of them is enough
         (evidence.repeated if keeps else evidence.stand_ins).update(stand_ins_of(hosts))
-        doubted = {(host, why) for host, notes in hosts.items() for why in notes.get("doubted", ())}
-        evidence.doubted |= doubted
-        # A task's notes name the host that answered, which a row may have been redirected to.
-        moved = ledger.filter(_among(ledger["reason"], {why for _, why in doubted}))
-        for line in moved.select(["host", "reason", "final_url"]).drop_null().to_pylist():
-            url = parse_url(line["final_url"])
-            if url and (url.origin.host, line["reason"]) in doubted:
-                evidence.doubted.add((line["host"], line["reason"]))
+        for host, notes in hosts.items():
+            evidence.doubted.update((host, reason) for reason in notes.get("doubted", ()))
 
 
 def as_answers(lines: pa.Table) -> list[Answer]:

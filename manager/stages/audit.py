@@ -169,8 +169,6 @@ class AuditedPartitions(PendingPartitions):
         gone = lines.take(pa.array(found.withdrawn, pa.int64()))
         batch.withdrawn = gone.select(["partition", "ledger", "row"])
         to_ask = set(found.to_ask) - batch.held_back
-        if not writer.dataset.tars([]).is_readable:  # such tars cannot be rewritten
-            to_ask -= found.held.keys()
         if to_ask:
             self._due.add(batch)
             canaries = source.canaries({latest[row].host for row in to_ask})

@@ -27,6 +27,7 @@ from flowdc.protocol.copies import carried_columns, order_of
 from flowdc.protocol.work_folder import WorkFolder
 from flowdc.settings.images import ImageOptions
 from flowdc.worker.shard.journal import read_entries, read_provenance
+from flowdc.worker.shard.stand_ins import without_first_copies
 from flowdc.worker.shard.tar import END_OF_ARCHIVE
 
 _MAX_REPEATED = 10
@@ -35,6 +36,8 @@ _KEPT_OF_A_REMOVED_ROW = (
     *("row", "key", "status", "reason", "retryable"),
     *("http_status", "attempts", "fetched_at"),
 )
+
+_Finding = tuple[str, str, str]  # a host, the name of a list in its summary, and a value for that
 
 
 def seal(
@@ -50,6 +53,9 @@ def seal(
     entries = read_entries(folder, fields)
     if not len(entries) and not provenance.is_copy:
         return None
+    findings = _findings(entries, partition)
+    stand_ins = {value for _, kind, value in findings if kind == "stand_ins"}
+    entries = without_first_copies(entries, folder.tar, stand_ins)
     tar_size = _end_tar(folder, pc.max(entries["end"]).as_py() or 0)
     ledger = without_hints(partition).take(entries["position"])
     ledger = pa.table(
@@ -74,7 +80,7 @@ def seal(
         failures=failures,
         repeated=_repeated_bodies(ledger),
         replaces=order_of(partition).replaces,
-        hosts=_hosts(ledger, host_records, entries["findings"]),
+        hosts=_hosts(ledger, host_records, findings),
     )
     write_atomically(folder.summary, encode_summary(summary))
     return summary
@@ -126,8 +132,14 @@ def _repeated_bodies(ledger: pa.Table) -> list[RepeatedBody]:
     return repeated
 
 
+def _findings(entries: pa.Table, partition: pa.Table) -> list[_Finding]:
+    hosts = partition["host"].take(entries["position"])
+    rows = pa.table({"host": hosts, "pairs": entries["findings"]}).drop_null().to_pylist()
+    return [(row["host"], kind, value) for row in rows for kind, value in row["pairs"]]
+
+
 def _hosts(
-    ledger: pa.Table, host_records: Mapping[str, dict[str, Any]], findings: pa.ChunkedArray
+    ledger: pa.Table, host_records: Mapping[str, dict[str, Any]], findings: list[_Finding]
 ) -> dict[str, dict[str, Any]]:
     """Adds the rows' outcomes and `findings` to what `host_records` has for each host."""
     outcomes: Counter[tuple[str | None, str]] = Counter()
@@ -148,8 +160,7 @@ def _hosts(
                 hosts[host]["successes"] = count
             else:
                 hosts[host]["failures"][reason] = count
-    found = pa.table({"host": ledger["host"], "pairs": findings}).drop_null()
-    for row in found.to_pylist():
-        for kind, value in row["pairs"]:
-            hosts[row["host"]].setdefault(kind, []).append(value)
+    for host, kind, value in findings:
+        if host in hosts:  # or else its only row was taken down, or has left the shard
+            hosts[host].setdefault(kind, []).append(value)
     return hosts

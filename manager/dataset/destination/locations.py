@@ -8,6 +8,7 @@ from flowdc.errors import DatasetError, StorageError
 from flowdc.format.dataset import Dataset
 from flowdc.format.info import read_info
 from flowdc.format.names import INFO_FILE, done_stems, stem_of, summary_name, tar_name
+from flowdc.format.patterns import tar_pattern
 from flowdc.format.summary import Summary, read_summary, replaced_stems
 from flowdc.manager.dataset.damaged import set_aside
 from flowdc.manager.dataset.destination.joining import holding_destination
@@ -54,11 +55,12 @@ class Destination:
             there.remove(name)
 
     def check_rewritable(self, shards: Sequence[Summary]) -> None:
-        if shards and (there := self._dataset.uploaded_to) and not there.is_readable:
+        tars = self._dataset.tars
+        if lacking := [s.tar for s in shards if s.tar and not tars([s]).is_readable]:
             raise DatasetError(
-                f"This would rewrite {len(shards):,} shard(s), but {printable(there.location)} was "
-                "written through --upload-command, which can neither read nor delete. "
-                "Nothing was changed."
+                f"{len(lacking):,} shard(s) must be rewritten, but --upload-command cannot read "
+                f"them back. Copy {tar_pattern(tars([]).location, lacking)} into {self._folder}, "
+                "and run this again."
             )
 
     def missing_shards(self, shards: Sequence[Summary]) -> list[str]:

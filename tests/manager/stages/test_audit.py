@@ -1,6 +1,7 @@
 """The audit in whole runs."""
 
 import asyncio
+import shutil
 
 import pytest
 
@@ -122,20 +123,35 @@ def test_a_placeholder_that_no_task_and_no_batch_sees_twice_is_found(host, tmp_p
 
 @pytest.mark.slow
 def test_a_cluster_takes_an_uploaded_placeholder_out(host, tmp_path, bucket):
-    host.unknown, host.now = STAND_IN, {1: GONE} | dict.fromkeys([4, 9, 14], STAND_IN)
+    host.unknown, host.now = STAND_IN, {1: GONE, 4: STAND_IN, 14: STAND_IN}
     with Site(tmp_path, host.photo_urls(20)) as site:
-        site.finish(LOCAL_WORKERS, "--upload", bucket)
+        site.finish(LOCAL_WORKERS, "--upload", bucket, "--chunk-size=10", "--grouping=standard")
     status = flowdc.status(bucket)
-    assert status.finished and status.reasons == {"placeholder": 3, "not_found": 1}
-    assert status.audit.stand_ins == 1 and flowdc.verify(bucket).samples == 16
+    assert status.finished and status.reasons == {"placeholder": 2, "not_found": 1}
+    assert status.audit.stand_ins and flowdc.verify(bucket).samples == 17
 
 
-def test_tars_that_cannot_be_rewritten_get_no_second_item(host, tmp_path):
+def test_a_task_uploads_no_copy_of_a_placeholder_that_it_has_found(host, tmp_path):
     host.unknown, host.now = STAND_IN, dict.fromkeys([4, 9, 14], STAND_IN)
     (there := tmp_path / "there").mkdir()
     upload = {"upload": str(there), "upload_command": "cp {file} {url}"}
     status = fetch(host, 20, tmp_path / "out", **upload)
-    assert status.finished and len(items(there)) == status.successes == 18
+    assert status.finished and status.reasons == {"placeholder": 3}
+    assert items(there) == {row: photo(row) for row in range(20) if row not in host.now}
+
+
+def test_a_stand_in_out_of_reach_keeps_the_run_unfinished_until_its_tar_is_back(host, tmp_path):
+    host.unknown, host.now = STAND_IN, {4: STAND_IN, 14: STAND_IN}
+    (there := tmp_path / "there").mkdir()
+    out, upload = tmp_path / "out", {"upload": str(there), "upload_command": "cp {file} {url}"}
+    options = upload | {"chunk_size": 10, "grouping": "standard"}
+    with pytest.raises(flowdc.DatasetError, match=r"Copy .*there/.*\.tar into"):
+        fetch(host, 20, out, **options)
+    assert not flowdc.status(out).finished
+    for tar in there.glob("*.tar"):
+        shutil.copy(tar, out)
+    assert fetch(host, 20, out, **options).reasons == {"placeholder": 2}
+    assert flowdc.status(out).finished and flowdc.verify(there).samples == 18
 
 
 def test_the_audit_does_not_wait_for_a_host_that_stays_silent(host, tmp_path, monkeypatch):
