@@ -14,11 +14,11 @@ CAPPED_SLACK = 0.01  # seconds' worth of requests by which a moment may exceed t
 class Caps:
     """One lease's share of a policy."""
 
-    __slots__ = ("connections", "is_fixed", "policy", "rate", "share", "slack")
+    __slots__ = ("ceiling", "connections", "is_fixed", "policy", "rate", "share", "slack")
 
     def __init__(self, policy: Policy, share: float = 1.0, ceiling: float = math.inf) -> None:
         """`ceiling` is a rate to stay under, as the host has refused a little above it."""
-        self.policy, self.share = policy, share
+        self.policy, self.share, self.ceiling = policy, share, ceiling
         self.rate, self.is_fixed = min(policy.rate_cap * share, ceiling), bool(policy.fixed_rate)
         total = policy.max_connections
         self.connections = max(1, int(round(total * share, 9))) if total else sys.maxsize

@@ -19,11 +19,11 @@ from flowdc.parc.caps import Allowance, Caps
 from flowdc.parc.estimators.background import USUAL_ERRORS
 from flowdc.parc.estimators.blame import SAMPLE, Blame
 from flowdc.parc.estimators.latency import LatencyWindow
-from flowdc.parc.estimators.limits import DELIBERATE, Limits, Shutout
+from flowdc.parc.estimators.limits import DELIBERATE, SLUMP_RATE, Limits, Shutout
 from flowdc.parc.estimators.loss import UNWITNESSED, LossDetector, overdue_after
 from flowdc.parc.estimators.sizes import Charges
 from flowdc.parc.estimators.traffic import Traffic
-from flowdc.parc.events import Policy, Quota, Request, Signal, T
+from flowdc.parc.events import DENIALS, Policy, Quota, Request, Signal, T
 from flowdc.parc.memory import Learned, Lessons, Memory
 from flowdc.parc.pacer import MAX_SLACK, Pacer
 from flowdc.parc.states import TRANSITIONS, Event, State
@@ -131,6 +131,15 @@ class HostController:
         if caps.rate > self.caps.rate:  # the wait for the next request was set by the old cap
             self.pacer.on_rise(1 / min(self.limits.rate.pace, caps.rate))
         self.caps = caps
+
+    def stay_under_limit(self, share: float) -> None:
+        """Keep to a `share` of the host's limit as it is now known, instead of probing for it."""
+        caps, limit = self.caps, self.limits.rate
+        ceiling = share * limit.estimate if limit.is_known else math.inf
+        if ceiling != caps.ceiling:
+            self.set_caps(Caps(caps.policy, caps.share, ceiling))
+        # An audit is served so little that chance failures would cut its rate without end.
+        limit.least = max(limit.least, min(limit.estimate, SLUMP_RATE))
 
     def reopen(self, request: Request[Any]) -> None:
         """`request` was reported as answered, and is about to be reported again."""
@@ -426,7 +435,9 @@ class HostController:
             is_passing = can_tell and self.blame.is_passing(signal)
             # Overload lets some requests through. A run of errors is the breaker's business.
             is_scattered = breaker.run < SUSPICIOUS_RUN and self.traffic.served > SAMPLE
-            is_weighed = is_passing and not is_repeat and (is_refusal or is_scattered)
+            # At a low rate, little is sent before the retest tells whether a denial was its row's.
+            can_wait = signal in DENIALS and self.rate < SLUMP_RATE
+            is_weighed = is_passing and (is_refusal or is_scattered) and not (is_repeat or can_wait)
             if is_weighed:
                 self.on_overload(cause, signal, now)
             elif is_passing:

@@ -1,6 +1,6 @@
 """The manager's audit in the simulator: the real decisions, on outcomes that are kept in memory."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from flowdc.format.outcomes import Reason
@@ -12,7 +12,7 @@ from flowdc.protocol.leases import KnownHost
 class Audit:
     def __init__(self):
         self._answers, self._evidence, self._learned = [], Evidence(), {}
-        self.withdrawn = set()
+        self.withdrawn, self._accused = set(), defaultdict(set)
 
     def on_outcome(self, job, reason, digest, now):
         url, host = str(job.first_url), job.first_url.origin.host
@@ -22,6 +22,19 @@ class Audit:
                 self._evidence.doubted.add((host, value))
             else:
                 self._evidence.stand_ins.add(value)
+                self._accused[job.position].add(value)
+
+    def seal(self, rows, spec):
+        """As a task does with its shard. Returns the rows that lose their outcome, and a spec."""
+        lines = {answer.row: answer for answer in self._answers if answer.row in rows}
+        accused = {digest for row in lines for digest in self._accused.pop(row, ())}
+        counts = Counter(answer.digest for answer in lines.values())
+        leaving = [a for a in lines.values() if a.digest in accused and counts[a.digest] == 1]
+        if len(leaving) == len(lines):
+            return [], spec
+        self._answers = [answer for answer in self._answers if answer not in leaving]
+        repeated = dict.fromkeys(self._evidence.stand_ins) | spec.repeated
+        return [answer.row for answer in leaving], replace(spec, repeated=repeated)
 
     def on_summary(self, hosts):
         for host, record in hosts.items():

@@ -65,7 +65,7 @@ class Task:
 
     def __init__(self, world, number, rows, spec, machine):
         self.number, self.machine, self.rows_left = number, machine, len(rows)
-        self._spec, self._ended = spec, set()
+        self.spec, self.ended = spec, set()
         self.world, self.robots, self.network = world, RobotsCache(), NetworkMonitor()
         self.leased = set()
         self._active, self._sockets, self._waiters = Counter(), {}, set()
@@ -193,7 +193,7 @@ class Task:
             return self._fetch(session, request, hop, meter, trip.has_connected)
         dispatcher.judge.on_answer(session, request, answer, trip, now)
         if answer.content_type and not request.is_canary:
-            if self._spec.held.get(hop.position) == answer.digest:
+            if self.spec.held.get(hop.position) == answer.digest:
                 self._end_row(hop, Reason.UNCHANGED)
             else:
                 self.world.last_success = now
@@ -225,8 +225,8 @@ class Task:
             self._send_probes()
 
     def _end_row(self, job, reason, digest=None):
-        assert job.position not in self._ended, "a row has two outcomes"
-        self._ended.add(job.position)
+        assert job.position not in self.ended, "a row has two outcomes"
+        self.ended.add(job.position)
         self.world.on_outcome(job, reason, digest)
         self.dispatcher.progress.count(job.first_url.origin.host)
         self.rows_left -= 1

@@ -154,6 +154,9 @@ class Simulation:
             self._decide(host)
         if self._audit:
             self._audit.on_summary(self.summaries[-1])
+            rows, spec = self._audit.seal(task.ended, task.spec)
+            if rows:
+                self._partitions.appendleft((rows, spec))
             if not (self.tasks or self._partitions):
                 self._review()
         self._start_task(task.machine)

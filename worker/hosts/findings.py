@@ -43,7 +43,8 @@ class Findings:
         if repeats.is_repeat(digest, job.first_url):
             if digest in repeats.placeholders:
                 self._add(job, "stand_ins", digest)
-            has_varied = job.repeated not in (None, digest)
+            if has_varied := job.repeated not in (None, digest):
+                self._add(job, "stand_ins", str(job.repeated))  # at most one can be the row's own
             job.repeated, job.times_repeated = digest, 1 if has_varied else job.times_repeated + 1
             return repeats.signal_for(digest, job.times_repeated, has_varied)
         if job.repeated:

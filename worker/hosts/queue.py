@@ -19,7 +19,6 @@ from flowdc.parc import (
 )
 from flowdc.parc.caps import Caps
 from flowdc.parc.controller import HostController
-from flowdc.parc.estimators.limits import SLUMP_RATE
 from flowdc.parc.events import T
 from flowdc.parc.readings import bound_of, learned_of, memory_of, reading_of
 from flowdc.parc.record import HostRecord
@@ -166,7 +165,7 @@ class HostQueue(Generic[T]):
     def next_request(self, now: float) -> Request[T] | None:
         controller, jobs, clock = self._controller, self._jobs, now + self._offset
         if self._calm:
-            self._stay_under_limit(self._calm)
+            controller.stay_under_limit(self._calm)
         if controller.loss_check_at - self._offset <= now:
             controller.look_for_loss(clock, self.waiting)
             self._verdicts.settle()
@@ -293,13 +292,6 @@ class HostQueue(Generic[T]):
         if controller.traffic.failed and (learned := learned_of(controller)) != Learned():
             summary["learned"] = asdict(learned)
         return summary
-
-    def _stay_under_limit(self, share: float) -> None:
-        caps, limit = self._controller.caps, self._controller.limits.rate
-        ceiling = share * limit.estimate if limit.is_known else math.inf
-        self._controller.set_caps(Caps(caps.policy, caps.share, ceiling))
-        # An audit is served so little that chance failures would cut its rate without end.
-        limit.least = max(limit.least, min(limit.estimate, SLUMP_RATE))
 
     @property
     def _shown_state(self) -> State:

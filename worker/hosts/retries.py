@@ -23,6 +23,7 @@ RETRY_DELAY, REFUSAL_DELAY, MAX_DELAY = 0.25, 0.1, 30.0  # seconds; doubled for 
 EXTRA_REFUSALS = 3  # tries beyond Policy.retries, where a failure probably means our pace
 CONFIRMING_FAILURES = 3  # after these a job counts as broken, though it may have tries left
 MAX_PAUSES = 3  # a good row is hardly ever the one to meet so many Retry-Afters
+STALE_AFTER = 2 * MAX_DELAY  # an older failure says nothing of the present rate
 NEIGHBOURS = 16  # requests before and after a good row's failure, which may share its cause
 
 
@@ -58,7 +59,8 @@ class Retries(Generic[T]):
         if record.is_confirmed:
             controller.blame.retract(signal)
         self._on_good_row_failed(signal, record.serial)
-        if (request := record.unweighed) and request.sent_at > controller.breaker.back_at:
+        news_since = max(controller.breaker.back_at, now - STALE_AFTER)
+        if (request := record.unweighed) and request.sent_at > news_since:
             for _ in range(record.failures[signal] - 1):  # they had counted as served
                 controller.discount()
             controller.on_overload(request, signal, now)
