@@ -177,6 +177,12 @@ class Breaker:
         if signal is Signal.NO_SUCH_HOST and not (self.has_served or self.has_answered):
             self.trip(Trip.NO_HOPE, now)
 
+    def on_believed(self, denial: Signal, serial: int, sent_at: float, now: float) -> None:
+        """A run of dead links may be an outage, but a refusal after it is no lockout."""
+        failed_serial = self.failed_serial
+        self.on_failure(denial, serial, sent_at, now, is_refusal=False)
+        self.failed_serial = failed_serial
+
     def on_failed_probe(self, signal: Signal, now: float, patience: float) -> None:
         self._note(signal)
         self.failed_probes, self.probe_signal = self.failed_probes + 1, signal

@@ -181,7 +181,7 @@ class HostController:
             return
         circuit = self.breaker.circuit
         if denial:
-            self.breaker.on_failure(denial, request.serial, request.sent_at, now, is_refusal=False)
+            self.breaker.on_believed(denial, request.serial, request.sent_at, now)
             self._follow_circuit()
         else:
             self.breaker.on_answer(request, is_probe)

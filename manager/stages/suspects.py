@@ -200,6 +200,8 @@ class _Groups:
             if behind := [r for r, n in needs.items() if len(r.answers) < n and r.can_be_asked]:
                 found.requeued += [row.last.row for row in behind]
                 continue
+            if min(needs.values()) > 1 and sizes[group] < len(needs):
+                continue  # all have been asked again, and a part of another pass would add little
             left = [row for row, n in needs.items() if len(row.answers) == n and row.can_be_asked]
             wanted = min(sizes[group], len(needs)) - (len(needs) - len(left))
             sample = self._sample(group, left, wanted) if wanted > 0 else []
