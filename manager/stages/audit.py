@@ -25,7 +25,8 @@ from flowdc.protocol.leases import KnownHost
 
 BATCH_ROWS = 50_000  # a batch is held in memory, and the last one is waited for
 _STAND_INS_TOLD = 256  # to every task
-# A sample waits for silent hosts this many seconds, or this share of the run so far.
+# A sample waits for silent hosts this many seconds, or this share of the run so far. On a slow
+# machine or link it waits longer: as long again as its other rows took.
 _LEAST_PATIENCE, _PATIENCE_SHARE = 2.0, 0.02
 
 
@@ -45,6 +46,7 @@ class _AuditPart(PendingPartition):
     brief: Brief
     left: dict[int, int]  # by row, its position
     silent: dict[int, str]  # by row, its reason
+    others_took: float = 0.0  # seconds, for the rows that are not silent
     is_impatient: bool = False  # its task was stopped, as only silent rows seemed to be left
 
 
@@ -128,9 +130,10 @@ class AuditedPartitions(PendingPartitions):
         # A task reports only counts. Some silent hosts fail at once, as those without a name do.
         silent_left = len(part.silent) - sum(done.get(why, 0) for why in set(part.silent.values()))
         if not 0 < part.rows_left - sum(done.values()) <= silent_left:
+            part.others_took = seconds
             return False
         patience = max(_LEAST_PATIENCE, _PATIENCE_SHARE * (time.monotonic() - self._began))
-        part.is_impatient = seconds > patience
+        part.is_impatient = seconds > max(patience, 2 * part.others_took)
         return part.is_impatient
 
     def next_review(self, busy: Collection[int]) -> Callable[[], None] | None:

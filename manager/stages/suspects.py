@@ -75,7 +75,7 @@ class Review:
 
     samples: list[int] = field(default_factory=list)  # rows
     requeued: list[int] = field(default_factory=list)  # rows of groups that go back whole
-    # The samples that timed out, or whose host never served us. They are not worth a long wait.
+    # The pools' samples that timed out, or whose host never served us: not worth a long wait.
     silent: set[int] = field(default_factory=set)
     held: dict[int, str] = field(default_factory=dict)  # by row to ask, its latest stored digest
     withdrawn: list[int] = field(default_factory=list)  # places in `answers` of items that must go
@@ -206,7 +206,8 @@ class _Groups:
             wanted = min(sizes[group], len(needs)) - (len(needs) - len(left))
             sample = self._sample(group, left, wanted) if wanted > 0 else []
             found.samples += [row.last.row for row in sample]
-            found.silent.update(row.last.row for row in sample if self._is_silent(row.last))
+            if not group[0]:  # a host with many rows at stake gets its whole timeout
+                found.silent.update(row.last.row for row in sample if self._is_silent(row.last))
         return found
 
     def _note(self, row: _Row) -> None:

@@ -42,6 +42,8 @@ class Dispatcher:
     ) -> None:
         """`send` leads to the manager, and `grants_leases` says whether it answers a `Want`."""
         self._network = network
+        if spec.is_audit:  # this process may remember the very failure that is in question
+            transport.forget_failed_lookups()
         bandwidth = self.bandwidth = Bandwidth(spec.settings, send)
         table = self.table = HostTable(spec, urls, transport, bandwidth)
         self.leases = TaskLeases(send, grants_leases, transport, network)

@@ -125,3 +125,5 @@ def test_only_samples_of_silent_hosts_are_not_worth_waiting_for():
     answers.append(Answer(3, "alive", "3", 3, "ok", "=3"))
     assert review(answers, Evidence()).silent == {0, 2}
     assert review(answers, Evidence(doubted={("dead", "connect_failed")})).silent == {2}
+    many = [Answer(row, "large", str(row), row, "no_answer") for row in range(4, 30)]
+    assert review(answers + many, Evidence()).silent == {0, 2}
