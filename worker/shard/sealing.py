@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -15,10 +14,10 @@ from flowdc.files import sync, write_atomically
 from flowdc.format.ledger import (
     EXIF_FIELD,
     IMAGE_FIELDS,
-    NO_CLASS,
     clear_of,
     outcome_fields,
     without_hints,
+    without_taken_down,
 )
 from flowdc.format.outcomes import Reason
 from flowdc.format.secrets import without_secrets
@@ -32,10 +31,6 @@ from flowdc.worker.shard.tar import END_OF_ARCHIVE
 
 _MAX_REPEATED = 10
 _BATCH_ROWS = 4096
-_KEPT_OF_A_REMOVED_ROW = (
-    *("row", "key", "status", "reason", "retryable"),
-    *("http_status", "attempts", "fetched_at"),
-)
 
 _Finding = tuple[str, str, str]  # a host, the name of a list in its summary, and a value for that
 
@@ -62,7 +57,7 @@ def seal(
         [*ledger.columns, *(entries[field.name].cast(field.type) for field in fields)],
         names=[*clear_of(fields.names, ledger.column_names), *fields.names],
     )
-    ledger = without_secrets(_without_taken_down(ledger))
+    ledger = without_secrets(without_taken_down(ledger))
     pq.write_table(ledger, folder.ledger, compression="zstd")
     sync(folder.ledger)
     failures = {n["values"]: n["counts"] for n in pc.value_counts(ledger["reason"]).to_pylist()}
@@ -84,18 +79,6 @@ def seal(
     )
     write_atomically(folder.summary, encode_summary(summary))
     return summary
-
-
-def _without_taken_down(ledger: pa.Table) -> pa.Table:
-    """Of a row that is taken down, only its number and its outcome are published."""
-    is_removed = np.asarray(pc.equal(ledger["reason"], Reason.TAKEN_DOWN.value), np.bool_)
-    if not is_removed.any():
-        return ledger
-    blank = ledger.take(pa.array(np.arange(len(ledger)), mask=is_removed))
-    columns = {
-        n: (ledger if n in _KEPT_OF_A_REMOVED_ROW else blank)[n] for n in ledger.column_names
-    }
-    return pa.table(columns | {"class_id": blank["class_id"].fill_null(NO_CLASS)})
 
 
 def _outcome_fields(partition: pa.Table, images: ImageOptions) -> pa.Schema:
