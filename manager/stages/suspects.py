@@ -6,6 +6,7 @@ Suspects form groups by host and outcome, and the small groups are pooled by out
 - A sample of each group is asked again. If no row recovers, the group's outcomes stand.
 - If a row recovers, the whole group is asked again, until a whole pass recovers nothing.
 - A group in which good rows are known to have been is asked again whole, once.
+- A row that fails in a new way is asked once more, as that answer may be the false one.
 
 `review` does no I/O and keeps no progress: it reads that from how many answers each row has. So a
 run resumes from the ledgers alone, and an audit ends, as no row gets more than MAX_ANSWERS.
@@ -172,7 +173,7 @@ class _Groups:
     """A group goes by its key, and a pool by no host and its reason, which is `ok` for items."""
 
     def __init__(self, rows: list[_Row], evidence: Evidence) -> None:
-        self._rows, self._evidence = rows, evidence
+        self._evidence = evidence
         # Every suspect answer counts here, so that a group's share stays while its rows recover.
         self._met: dict[_Key, dict[int, Answer]] = defaultdict(dict)
         self._recovered_at: Counter[_Key] = Counter()  # the latest such answer; a row's first is 1
@@ -236,7 +237,9 @@ class _Groups:
 
     def _answers_needed(self, row: _Row) -> int:
         key, evidence = row.standing.key, self._evidence
-        if row.last.reason == Reason.OK and row.last.digest in evidence.stand_ins:
+        is_stand_in = row.last.reason == Reason.OK and row.last.digest in evidence.stand_ins
+        has_changed = len(row.answers) > 1 and row.last.key != row.answers[-2].key
+        if is_stand_in or (has_changed and not row.standing.digest):
             return len(row.answers) + 1
         is_doubted = key in evidence.doubted or row.standing.digest in evidence.stand_ins
         return max(self._recovered_at[key] + 1, 1 + is_doubted)

@@ -9,6 +9,8 @@ from flowdc.urls import Url
 from flowdc.worker.hosts.job import Job
 from flowdc.worker.hosts.repeats import Repeats
 
+_NO_ITEM = (Reason.NOT_FOUND, Reason.FORBIDDEN, Reason.ERROR_PAGE, Reason.PLACEHOLDER)
+
 
 class Findings:
     """Hosts are those of the rows' first URLs, as in the ledger."""
@@ -43,8 +45,8 @@ class Findings:
         if repeats.is_repeat(digest, job.first_url):
             if digest in repeats.placeholders:
                 self._add(job, "stand_ins", digest)
-            if has_varied := job.repeated not in (None, digest):
-                self._add(job, "stand_ins", str(job.repeated))  # at most one can be the row's own
+            has_varied = job.repeated not in (None, digest)
+            job.first_repeated = job.first_repeated or digest
             job.repeated, job.times_repeated = digest, 1 if has_varied else job.times_repeated + 1
             return repeats.signal_for(digest, job.times_repeated, has_varied)
         if job.repeated:
@@ -56,8 +58,9 @@ class Findings:
 
     def on_failed(self, row: Job, reason: Reason) -> None:
         """A row that has no item cannot have been a twin."""
-        if row.repeated and reason in (Reason.NOT_FOUND, Reason.FORBIDDEN, Reason.ERROR_PAGE):
-            self._add(row, "stand_ins", row.repeated)
+        if reason in _NO_ITEM:
+            for digest in filter(None, (row.first_repeated, row.repeated)):
+                self._add(row, "stand_ins", digest)
 
     def on_canary_item(self, canary: Job, digest: str) -> Signal:
         """A canary may have changed since, but not into the bytes of another row."""

@@ -27,6 +27,7 @@ class Job(History):
     failed_with: frozenset[Reason] = frozenset()  # all its requests so far
     repeated: str | None = None  # the digest of another URL's bytes, if it has got such
     times_repeated: int = 0  # how often it has got those since any others
+    first_repeated: str | None = None  # the first such digest
     digest: str | None = None  # of its own item
     restarts: int = 0
     route: "Route | None" = None  # None until it is redirected

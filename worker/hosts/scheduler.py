@@ -64,7 +64,7 @@ class Scheduler:
         heap, table, transport = self._heap, self._table, self._transport
         line = self._short_of_sockets
         if not self._may_send(now):
-            return self._end_round(math.inf, now)
+            return self._end_round(math.inf)
         is_due = heap and heap[0][0] <= now
         # While hosts stand in line for sockets, new ones join it at once, and it takes their turns.
         is_newcomers_turn = self._openings_due or not is_due
@@ -88,7 +88,7 @@ class Scheduler:
             else:
                 line[session] = None
         else:
-            return self._end_round(heap[0][0] if heap else math.inf, now)
+            return self._end_round(heap[0][0] if heap else math.inf)
         return True
 
     def stop(self, now: float) -> None:
@@ -175,7 +175,7 @@ class Scheduler:
     def _is_held_back(self, session: HostSession, now: float) -> bool:
         return self._backpressure.holds_back(session, now, session.queue.in_flight)
 
-    def _end_round(self, next_due: float, now: float) -> bool:
+    def _end_round(self, next_due: float) -> bool:
         self.next_due = next_due
         if self._short_of_sockets or self._table.may_open or not self._transport.can_send():
             self._transport.when_room(self._wake)
