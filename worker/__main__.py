@@ -19,9 +19,7 @@ def main() -> None:
     from flowdc.worker.process.forking import fork_on_request
     from flowdc.worker.process.lifetime import run_one, serve
 
-    # Requests make few cycles, and each full collection walks all of a partition's rows.
-    gc.freeze()
-    gc.set_threshold(20_000, 10, 10)
+    gc.freeze()  # collections skip the modules, and so leave the pages that forks share alone
     gc.enable()
     # Freeing one large block makes glibc keep its heap, instead of faulting it in for each body.
     bytes(16 << 20)
