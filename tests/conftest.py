@@ -1,7 +1,11 @@
+import gc
 import os
+import shutil
+import subprocess
 import sys
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from tests.support.minio import Minio
@@ -28,6 +32,8 @@ for variable in list(os.environ):
 # tests start would then compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+# Idle threads of torch and numpy would spin, on cores that other tests need.
+os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_NUM_THREADS="1")
 
 settings.register_profile(
     "seeded",
@@ -42,8 +48,12 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"minio", "origin"} & set(item.fixturenames):
+        if {"demo", "minio", "origin"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all of torch and pandas
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -75,6 +85,24 @@ def bucket(minio, monkeypatch):
     for name, value in minio.environment.items():
         monkeypatch.setenv(name, value)
     return minio.new_bucket()
+
+
+@pytest.fixture
+def demo(tmp_path_factory):
+    """A copy of what `flowdc demo` makes, with what it printed beside it in printed.txt.
+
+    The demo runs once for all of pytest's processes, and without torch.
+    """
+    shared = tmp_path_factory.getbasetemp()
+    made = (shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared) / "the-demo"
+    script = "import sys; sys.modules['torch'] = None; from flowdc.cli import main; exit(main())"
+    with FileLock(made.with_suffix(".lock")):
+        if not made.exists():
+            draft = tmp_path_factory.mktemp("draft")
+            printed = subprocess.check_output([sys.executable, "-c", script, "demo"], cwd=draft)
+            (draft / "printed.txt").write_bytes(printed)
+            shutil.copytree(draft, made)
+    return shutil.copytree(made, tmp_path_factory.mktemp("demo") / "copy") / "flowdc-demo"
 
 
 @pytest.fixture

@@ -47,21 +47,21 @@ def inputs(host, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def datasets(inputs, tmp_path_factory):
-    """Gives the folder of a dataset that examples start from, and makes it on first use."""
-    folder = tmp_path_factory.mktemp("datasets")
-    commands = {
-        "flowdc-demo": ["demo"],
-        "photos": ["download", str(inputs / "photos.parquet"), "-o", "photos"],
-    }
+def photos(inputs, tmp_path_factory):
+    """Gives the folder of the dataset `photos`, and makes it on first use."""
 
     @functools.cache
-    def dataset(name):
-        with contextlib.chdir(folder):
-            run_flowdc(*commands[name])
-        return folder / name
+    def download():
+        with contextlib.chdir(folder := tmp_path_factory.mktemp("datasets")):
+            run_flowdc("download", str(inputs / "photos.parquet"), "-o", "photos")
+        return folder / "photos"
 
-    return dataset
+    return download
+
+
+@pytest.fixture
+def datasets(photos, demo):
+    return lambda name: demo if name == "flowdc-demo" else photos()
 
 
 @pytest.fixture

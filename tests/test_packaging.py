@@ -53,10 +53,9 @@ def as_zip(source):
     return source / "all.zip"
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("package", [as_wheel, as_git_url, as_zip])
-def test_an_installed_copy_runs_the_demo(tmp_path, package):
-    source, site = tmp_path / "source", tmp_path / "site"
+def install(package, tmp_path):
+    """Into a folder of its own, from a copy of the source that is then deleted."""
+    source, site = tmp_path / "source", tmp_path / f"site-{package.__name__}"
     others = set(os.listdir(ROOT)) - set(PACKAGED)
     shutil.copytree(
         ROOT,
@@ -64,10 +63,23 @@ def test_an_installed_copy_runs_the_demo(tmp_path, package):
         symlinks=True,
         ignore=lambda at, _: others if at == str(ROOT) else ["__pycache__"],
     )
-    offline = ["--no-deps", "--no-index", "--no-build-isolation"]
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile"]
     pip = run(sys.executable, "-m", "pip", "install", *offline, "--target", site, package(source))
     assert pip.returncode == 0, pip.stderr
     shutil.rmtree(source)
+    return site
+
+
+def code_in(site):
+    files = [*(site / "flowdc").rglob("*"), *(site / "bin").iterdir()]
+    return {path.relative_to(site): path.read_bytes() for path in files if path.is_file()}
+
+
+@pytest.mark.slow
+def test_every_way_of_installing_gives_the_same_copy_and_that_runs_the_demo(tmp_path):
+    site, *others = (install(package, tmp_path) for package in (as_wheel, as_git_url, as_zip))
+    for other in others:
+        assert code_in(other) == code_in(site)
     there = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     home = run(sys.executable, "-c", "import flowdc.parc as p; print(p.__file__)", **there).stdout
     assert home.startswith(str(site))

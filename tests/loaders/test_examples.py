@@ -17,13 +17,6 @@ from tests.support.programs import free_port, wait_until
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("examples") / "demo"
-    subprocess.run(["flowdc", "demo", "-o", folder], check=True, capture_output=True)
-    return folder
-
-
 def start_training(demo, checkpoint, epochs, log):
     launcher = ["torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     script = [EXAMPLES / "train_classifier.py", demo, "--show-batches"]

@@ -1,6 +1,4 @@
 import functools
-import subprocess
-import sys
 
 import pytest
 
@@ -11,21 +9,15 @@ from flowdc.demo.origin import DemoOrigin
 pytestmark = pytest.mark.slow
 
 
-def test_the_demo_makes_a_dataset_without_torch_and_its_suggestions_work(tmp_path, monkeypatch):
-    script = "import sys; sys.modules['torch'] = None; from flowdc.cli import main; exit(main())"
-    demo = subprocess.run(
-        [sys.executable, "-c", script, "demo"], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert demo.returncode == 0, demo.stdout + demo.stderr
-    folder = tmp_path / "flowdc-demo"
-    status = flowdc.status(folder)
+def test_the_demo_makes_a_dataset_without_torch_and_its_suggestions_work(demo, monkeypatch):
+    status = flowdc.status(demo)
     assert status.reasons == {"not_found": 30, "placeholder": 16, "error_page": 8}
 
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir(demo.parent)
     for command in ("report", "verify"):
-        assert f"flowdc {command} flowdc-demo " in demo.stdout
+        assert f"flowdc {command} flowdc-demo " in demo.with_name("printed.txt").read_text()
         assert main([command, "flowdc-demo"]) == 0
-    page = (folder / "report.html").read_text()
+    page = (demo / "report.html").read_text()
     assert "failures again; none recovered" in page and "Rates and PARC states of 127.0.0.1" in page
 
 
