@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +14,13 @@ def cache_folder() -> Path:
 
 def state_folder() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "flowdc"
+
+
+def empty_folder(path: Path) -> Path:
+    """Made anew, without what a killed run may have left there."""
+    shutil.rmtree(path, ignore_errors=True)
+    path.mkdir(parents=True)
+    return path
 
 
 def is_disk_full(error: BaseException) -> bool:

@@ -47,7 +47,7 @@ def run_download(
                 kind_is_guess=planned.kind_is_guess,
             )
     if not (settings.dry_run or status.problems):
-        exports = pass_on_takedowns(writer.folder, settings)
+        exports = pass_on_takedowns(writer)
         if any(exports.exports.values()) or exports.unreached or exports.notes:
             print(*exports.lines_on_exports(), sep="\n", file=sys.stderr)
         if exports.problems:

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from flowdc.errors import InputError
-from flowdc.format.info import DatasetInfo, read_info
+from flowdc.format.exports import ExportNotes
+from flowdc.format.info import DatasetInfo
 from flowdc.format.names import INFO_FILE, stem_of
 from flowdc.manager.dataset.change import Change, Changes
 from flowdc.manager.dataset.run_record import EngineName, RunRecord
-from flowdc.manager.dataset.state import StateFolder
+from flowdc.manager.dataset.state import begun_dataset
 from flowdc.manager.dataset.stored_settings import stored_settings
 from flowdc.manager.dataset.writer import Writer, writing
 from flowdc.manager.manifests import Manifest, covers, open_manifest
@@ -47,12 +48,12 @@ def planned_dataset(
     if is_s3(output):
         raise InputError(f"-o must be a local folder. To store the shards there: --upload {output}")
     folder = Path(output).expanduser().absolute()
-    begun = _begun_dataset(folder)
+    begun = begun_dataset(folder)
     _check_call(source, folder, begun, settings)
     # Before the lock, so that a wrong call leaves no folder behind.
     settings, manifest = _open(source, settings, folder, begun)
     with writing(folder, settings) as writer:
-        if writer.info != begun and (begun or _begun_dataset(folder)):  # as from the destination
+        if writer.info != begun and (begun or begun_dataset(folder)):  # as from the destination
             begun = writer.info
             writer.settings, manifest = _open(source, settings, folder, begun)
         if manifest is None:
@@ -66,6 +67,8 @@ def planned_dataset(
         change = upheld(writer, change)
         if not settings.dry_run:
             _commit(writer, change, engine and RunRecord.of(source, engine, writer.settings))
+        if not begun:
+            ExportNotes.of(writer.dataset).mark_of_origin.mkdir(parents=True, exist_ok=True)
         if change.counts:
             writer.notices.insert(0, f"Update: {change.counts}")
         is_guess = bool(manifest and manifest.kind_is_guess and writer.info.kind == manifest.kind)
@@ -118,15 +121,6 @@ def _open(
             f"Give --bbox-col one of {', '.join(manifest.schema.names[:50])}."
         )
     return settings, manifest
-
-
-def _begun_dataset(folder: Path) -> DatasetInfo | None:
-    """None if OUT is new, or holds only a plan, which another may replace."""
-    if not (folder / INFO_FILE).exists():
-        return None
-    info = read_info(FolderStore(folder))
-    has_rows = _shard_files(folder) or StateFolder.of(folder).work_folders() or info.takedowns
-    return info if has_rows or info.settings.get("upload") else None
 
 
 def _nothing_to_update(folder: Path) -> InputError:

@@ -120,8 +120,19 @@ def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string())
 
 
+def for_duckdb(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """A parquet file may hold invalid UTF-8, which would disable DuckDB for the whole process."""
+    if is_text(column.type):
+        try:
+            column.validate(full=True)
+        except pa.ArrowInvalid:
+            cells = column.cast(pa.large_binary()).to_pylist()
+            return pa.array([cell and cell.decode(errors="replace") for cell in cells], column.type)
+    return column
+
+
 def _present(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    values = pc.ascii_trim(pc.unique(column).drop_null().cast(pa.string()), _SPACE)
+    values = pc.ascii_trim(for_duckdb(pc.unique(column).drop_null()).cast(pa.string()), _SPACE)
     return values.filter(pc.invert(pc.is_in(pc.ascii_lower(values), pa.array(MISSING_MARKS))))
 
 

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 
 from flowdc.errors import DatasetError, InputError
 from flowdc.format import expressions
+from flowdc.format.captions import RemovedCaptions
 from flowdc.format.column_types import (
     ColumnType,
     Holds,
     ReadColumns,
     column_types,
     first_number,
+    for_duckdb,
     is_text,
 )
 from flowdc.format.comparisons import Column, Rewriter
@@ -149,7 +151,7 @@ class Condition:
         return Column(node[_MARK], self._schema.field(name).type, self._types.get(name), number)
 
     def _aliased(self, rows: pa.Table) -> pa.Table:
-        columns = {alias: rows[name] for alias, name in self._aliases.items()}
+        columns = {alias: for_duckdb(rows[name]) for alias, name in self._aliases.items()}
         return pa.table({_POSITION: np.arange(len(rows)), **columns})
 
     @contextlib.contextmanager
@@ -201,11 +203,12 @@ def standing_rows(
         raise InputError(f'The ledger has no column "{unknown[0]}". It has {", ".join(names)}.')
     condition = None if where is None else ledger_condition(dataset, where, summaries)
     wanted = list(dict.fromkeys(columns or names))
+    captions = RemovedCaptions.left_in(dataset, summaries)  # format 2 kept all of a removed row
 
     def tables() -> Iterator[pa.Table]:
         for _, shards in sorted(by_partition(summaries).items()):
-            read = ["reason", *wanted, *(condition.columns if condition else [])]
-            ledger = without_taken_down(dataset.merged_ledger(shards, read))  # format 2 kept all
+            read = ["url", "reason", *wanted, *(condition.columns if condition else [])]
+            ledger = without_taken_down(captions.taken_from(dataset.merged_ledger(shards, read)))
             kept = ledger.select(wanted)
             yield kept.filter(condition.matching(ledger)) if condition else kept
 

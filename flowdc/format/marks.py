@@ -59,13 +59,10 @@ def _url_mark(url: str) -> bytes:
 
 
 def _marks(texts: pa.Array | pa.ChunkedArray, mark: Callable[[str], bytes]) -> Marks:
-    cells = (cell for start in range(0, len(texts), 10_000) for cell in _block(texts, start))
+    starts = range(0, len(texts), 10_000)
+    blocks = (texts.slice(start, starts.step).cast(pa.binary()).to_pylist() for start in starts)
+    cells = (cell and cell.decode(errors="replace").strip() for block in blocks for cell in block)
     return np.fromiter((mark(cell) if cell else NO_MARK for cell in cells), MARK_TYPE, len(texts))
-
-
-def _block(texts: pa.Array | pa.ChunkedArray, start: int) -> list[str | None]:
-    cells = texts.slice(start, 10_000).cast(pa.binary()).to_pylist()
-    return [cell and cell.decode(errors="replace").strip() for cell in cells]
 
 
 def _normal_form(text: str) -> str:

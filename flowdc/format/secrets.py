@@ -68,6 +68,12 @@ def public_urls(urls: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
     return without_secrets(pa.table({"url": urls}))["url"]
 
 
+def bare_urls(public: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Without the digests of their doubtful tokens. Null for a URL that has none."""
+    bare = pc.replace_substring_regex(public, f"{_MASK}[0-9a-f]{{16}}", _MASK)
+    return pc.if_else(pc.equal(bare, public), None, bare)
+
+
 def _cleaned(values: pa.Array) -> pa.Array:
     kind = values.type
     if kind in (pa.string(), pa.large_string()):

@@ -19,14 +19,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from flowdc.format.column_types import for_duckdb
 from flowdc.format.expressions import cursor
-from flowdc.format.info import DatasetInfo
+from flowdc.format.info import SPLIT_RULES, DatasetInfo
 from flowdc.format.sql import literal
 
 # Only where the manifest has several URLs in a row: one digest for the samples of such a row.
 GROUP_COLUMN = "flowdc_group"
 LOTS = 2**48  # every lot is below this
 LEFT_OUT = -1
+HISTORY_KEY = b"flowdc"  # of a `SplitHistory`, in the tables of an export without dataset.json
 
 _USUAL_ORDER = ("train", "val", "dev", "test")
 _TIE = np.dtype([("digest", "u8"), ("key", "i8"), ("place", "i8")])
@@ -38,6 +40,14 @@ _DRAW = r"""
     FROM (SELECT *, regexp_replace(nullif(trim(grouping::VARCHAR), ''), '^(-?\d+)\.0+$', '\1') name
           FROM facts)
 """
+
+
+@dataclass(frozen=True)
+class SplitHistory:
+    """The fields of dataset.json on which a split depends."""
+
+    split_rules: int = SPLIT_RULES
+    split_seeds: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -62,7 +72,7 @@ class Lottery:
     def facts(self, ledger: pa.Table) -> pa.Table:
         """The little that decides these samples' lots."""
         blank = pa.nulls(len(ledger), pa.string())
-        groups = ledger[self.group_by] if self.group_by else blank
+        groups = for_duckdb(ledger[self.group_by]) if self.group_by else blank
         if pa.types.is_floating(groups.type):  # pandas' form of whole numbers with gaps
             groups = pc.if_else(pc.is_nan(groups), None, groups)
         has_siblings = GROUP_COLUMN in ledger.column_names
@@ -115,7 +125,7 @@ def splits_of(
 
 
 def split_order(
-    shares: Sequence[float] | Mapping[str, float], info: DatasetInfo | None = None
+    shares: Sequence[float] | Mapping[str, float], info: DatasetInfo | SplitHistory | None = None
 ) -> list[int]:
     """The order of the splits' stretches: the largest first, and of equal ones train, val, test.
 

@@ -17,6 +17,12 @@ def is_s3(location: object) -> bool:
     return str(location).startswith("s3://")
 
 
+def sizes_below(bucket: str, prefix: str) -> Iterator[tuple[str, int]]:
+    """The key and size of each object with this prefix, in folders of any depth."""
+    pages = s3_client().get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+    return ((entry["Key"], entry["Size"]) for page in pages for entry in page.get("Contents", ()))
+
+
 def split_s3(url: str) -> tuple[str, str]:
     """The bucket, and the key or prefix without slashes around it."""
     bucket, _, key = url.removeprefix("s3://").partition("/")

@@ -11,7 +11,8 @@ from typing import Any
 import yaml
 
 from flowdc.errors import DatasetError, InputError
-from flowdc.format.exports import ExportNote, note_export, settled
+from flowdc.format.dataset import Dataset
+from flowdc.format.exports import ExportNote, ExportNotes, settled, takedown_state
 from flowdc.format.records import encode_indented
 from flowdc.lazy import require_extra
 from flowdc.loaders.federated import custom_loader, discovery
@@ -69,7 +70,11 @@ def federate(
     root.mkdir(parents=True, exist_ok=True)
     if source.info:  # so that a takedown in the dataset names these copies of its samples
         folders = f"{settled(root)}/*/{name}"
-        note_export(source.info, ExportNote(settled(dataset), folders, is_federated=True))
+        stored = Dataset(dataset)
+        note = ExportNote(
+            settled(dataset), folders, is_federated=True, followed=takedown_state(stored)
+        )
+        ExportNotes.of(stored).add(note)
     # Flotilla fails on a half-written folder, so all are made aside and then moved into place.
     draft, lock = root / f".{name}.draft", root / f".{name}.lock"
     try:

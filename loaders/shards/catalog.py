@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from flowdc.format.conditions import Condition
 from flowdc.format.info import DatasetInfo
-from flowdc.format.splits import Lottery
+from flowdc.format.splits import Lottery, SplitHistory
 from flowdc.loaders.shards.index import ShardIndex
 from flowdc.loaders.shards.readers import TarFile
 from flowdc.storage import FolderStore, Store
@@ -28,6 +28,9 @@ class Catalog(ABC):
     @property
     def is_remote(self) -> bool:
         return not isinstance(self.store, FolderStore)
+
+    def split_history(self) -> DatasetInfo | SplitHistory | None:
+        return self.info
 
     @abstractmethod
     def tars(self, partial: bool) -> list[TarFile]:

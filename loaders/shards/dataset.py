@@ -214,7 +214,8 @@ class ShardDataset:
                 groups, _ = selection.group_numbers(strata)
             parts = splitting.deal_exactly(groups, shares, seed)
         else:
-            parts = self._parts_by_lots(shares, split_order(fractions, self.info), seed, group_by)
+            order = split_order(fractions, self._catalog.split_history())
+            parts = self._parts_by_lots(shares, order, seed, group_by)
             splitting.warn_of_gaps(parts, shares, strata)
         used = None if exact or len(shares) == 1 else seed
         return [self._at(np.flatnonzero(parts == part), used) for part in range(len(shares))]
@@ -269,7 +270,8 @@ class ShardDataset:
         return parts
 
     def _draws(self, seed: int, group_by: str | None) -> Iterator[Draw]:
-        earlier = [*(self.info.split_seeds if self.info else ()), *self._split_seeds]
+        history = self._catalog.split_history()
+        earlier = [*(history.split_seeds if history else ()), *self._split_seeds]
         shards = [shard.index for shard in self._shards]
         return splitting.draw_lots(self._catalog, shards, Lottery(seed, group_by, earlier))
 

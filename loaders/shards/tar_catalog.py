@@ -1,15 +1,19 @@
 """Plain WebDataset tars, whose samples are found by scanning them."""
 
+import contextlib
 import os
 import re
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from flowdc.errors import DatasetError, InputError
 from flowdc.format.conditions import Condition
-from flowdc.format.splits import Lottery
+from flowdc.format.names import ledger_name
+from flowdc.format.records import decode_record
+from flowdc.format.splits import HISTORY_KEY, Lottery, SplitHistory
 from flowdc.loaders.shards.catalog import Catalog, Sample
 from flowdc.loaders.shards.index import ShardIndex
 from flowdc.loaders.shards.patterns import TarPattern
@@ -52,8 +56,20 @@ class TarCatalog(Catalog):
     def ledger(self, shard: ShardIndex, columns: Sequence[str] | None = None) -> pa.Table:
         raise self._no_ledger()
 
+    def split_history(self) -> SplitHistory | None:
+        table = next((self._exported_table(tar.name) for tar in self.tars(partial=True)), None)
+        return table and decode_record(table.schema_arrow.metadata[HISTORY_KEY], SplitHistory)
+
     def split_facts(self, shard: ShardIndex, lottery: Lottery) -> pa.Table:
-        """Nothing is known of the bytes, so a sample's place in its tar stands in for them."""
+        """Where nothing is known of the bytes, a sample's place in its tar stands in for them."""
+        if table := self._exported_table(shard.name):
+            if lottery.group_by not in (None, *table.schema_arrow.names):
+                raise InputError(f"{self.identity} has no column {lottery.group_by!r}.")
+            read = {"key", "stored_sha256", *lottery.columns}.intersection(table.schema_arrow.names)
+            lines = table.read(list(read)).take(shard.ids)
+            ledger = {name: lines[name] for name in read} | {"row": lines["key"].cast(pa.int64())}
+            ledger |= {"sha256": lines["stored_sha256"], "original_sha256": lines["sha256"]}
+            return lottery.facts(pa.table(ledger))
         if lottery.group_by:
             raise self._no_ledger()
         tar = os.fsencode(os.path.basename(shard.name)).hex()
@@ -63,6 +79,15 @@ class TarCatalog(Catalog):
 
     def condition(self, text: str) -> tuple[Condition, set[str]]:
         raise self._no_ledger()
+
+    def _exported_table(self, tar: str) -> pq.ParquetFile | None:
+        """Our exports in img2dataset's format have one beside each tar, in the tar's order."""
+        with contextlib.suppress(FileNotFoundError, pa.ArrowException):
+            content = self.store.read(ledger_name(tar.removesuffix(".tar")))
+            table = pq.ParquetFile(pa.BufferReader(content))
+            if HISTORY_KEY in (table.schema_arrow.metadata or ()):
+                return table
+        return None
 
     def _no_ledger(self) -> InputError:
         return InputError(

@@ -6,8 +6,7 @@ from pathlib import Path
 from flowdc.files import write_atomically
 from flowdc.format.dataset import Dataset
 from flowdc.format.ledger import sample_lines
-from flowdc.format.names import CARD_FILE, EXPORT_FILE, INFO_FILE, SIZES_FILE
-from flowdc.format.summary import Summary
+from flowdc.format.names import CARD_FILE, SIZES_FILE
 from flowdc.manager.dataset.card import Card, may_replace
 
 log = logging.getLogger(__name__)
@@ -22,40 +21,16 @@ def describe(folder: Path) -> list[str]:
     summaries = dataset.summaries()
     if not (dataset.is_finished(summaries) or (folder / SIZES_FILE).exists()):
         return []
-    _describe_export_around(folder)
     there = dataset.info.is_export and dataset.uploaded_to  # then `folder` is only for its work
     card = Card(dataset.info, location=there.location if there else str(folder))
-    _add_shards(card, dataset, summaries)
-    return write_card(folder, card.files())
-
-
-def _describe_export_around(folder: Path) -> None:
-    """If `folder` is a split of a finished export, the card above it counts its samples too."""
-    root = folder.parent
-    if not (_is_split(folder) and (root / CARD_FILE).exists()):
-        return
-    card = Card(Dataset(folder).info, location=str(root))
-    for split in sorted(filter(_is_split, root.iterdir())):
-        dataset = Dataset(split)
-        _add_shards(card, dataset, dataset.summaries(), split.name)
-    write_card(root, {CARD_FILE: card.files()[CARD_FILE]})
-
-
-def _is_split(folder: Path) -> bool:
-    root = folder.parent
-    is_export = (root / EXPORT_FILE).exists() and not (root / INFO_FILE).exists()
-    return is_export and (folder / INFO_FILE).exists()
-
-
-def _add_shards(
-    card: Card, dataset: Dataset, summaries: list[Summary], split: str | None = None
-) -> None:
     columns = None
     for summary in summaries:
         if summary.tar:
             columns = columns or card.columns_among(dataset.ledger(summary.stem).column_names)
-            ledger = dataset.ledger(summary.stem, [*columns, "item_offset"])
-            card.add(summary.tar, sample_lines(ledger), split)
+            card.add(
+                summary.tar, sample_lines(dataset.ledger(summary.stem, [*columns, "item_offset"]))
+            )
+    return write_card(folder, card.files())
 
 
 def write_card(folder: Path, files: dict[str, bytes]) -> list[str]:

@@ -8,7 +8,7 @@ import dataclasses
 import hashlib
 import io
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -33,8 +33,10 @@ from flowdc.text import printable
 Kind = Literal["row", "url", "shared_url", "item"]
 RuleNumbers = NDArray[np.int32]  # for each of some rows; 0 where no rule applies
 
+BARE_URL = "flowdc:bare_url"  # without its plain tokens, which may be signatures or name the item
 MARKED_COLUMNS: dict[str, Kind] = {
     "url": "url",
+    BARE_URL: "url",
     "final_url": "url",
     "sha256": "item",
     "original_sha256": "item",
@@ -96,17 +98,18 @@ class Barred:
     values: NDArray[Any]
     rules: RuleNumbers
 
-    def plus(self, values: NDArray[Any], rules: RuleNumbers | int) -> "Barred":
-        if not len(values):
-            return self
-        numbers = np.concatenate([self.rules, np.broadcast_to(np.int32(rules), len(values))])
-        values = np.concatenate([self.values, values])
-        order = np.lexsort([numbers, values])
-        values, numbers = values[order], numbers[order]
-        is_first = np.append(True, (values[1:] != values[:-1]) | (numbers[1:] != numbers[:-1]))
-        if values.dtype == MARK_TYPE:
-            is_first &= values != NO_MARK
-        return Barred(values[is_first], numbers[is_first])
+    @staticmethod
+    def joined(parts: Iterable["Barred"], kind: Kind = "row") -> "Barred":
+        """The parts may be in any order, and have repeats and blank marks."""
+        no_values = np.empty(0, np.int64 if kind == "row" else MARK_TYPE)
+        parts = [Barred(no_values, np.empty(0, np.int32)), *parts]
+        values = np.concatenate([part.values for part in parts])
+        rules = np.concatenate([part.rules for part in parts])
+        order = np.lexsort([rules, values])
+        values, rules = values[order], rules[order]
+        is_kept = np.ones(len(values), np.bool_) if kind == "row" else values != NO_MARK
+        is_kept[1:] &= (values[1:] != values[:-1]) | (rules[1:] != rules[:-1])
+        return Barred(values[is_kept], rules[is_kept])
 
     def only(self, which: NDArray[np.bool_]) -> "Barred":
         return Barred(self.values[which], self.rules[which])
@@ -119,15 +122,11 @@ class Barred:
         return np.where(self.values[places] == values, self.rules[places], np.int32(0))
 
 
-def barring_nothing(kind: Kind) -> Barred:
-    return Barred(np.empty(0, np.int64 if kind == "row" else MARK_TYPE), np.empty(0, np.int32))
-
-
 @dataclass(frozen=True, eq=False)
 class Takedowns:
     rules: tuple[Rule, ...] = ()
     barred: dict[Kind, Barred] = field(
-        default_factory=lambda: {kind: barring_nothing(kind) for kind in _KINDS}
+        default_factory=lambda: {kind: Barred.joined([], kind) for kind in _KINDS}
     )
     lifted: tuple[Rule, ...] = ()
     is_asked: bool = False  # the user has just given it, so a wrong condition is an error
@@ -159,23 +158,18 @@ class Takedowns:
     def read(cls, dataset: Dataset) -> "Takedowns":
         private = {rule.number: rule for rule in _private_rules(dataset)}
         rules: dict[int, Rule] = {}
-        found: dict[Kind, list[tuple[NDArray[Any], RuleNumbers]]] = {kind: [] for kind in _KINDS}
+        found: dict[Kind, list[Barred]] = {kind: [] for kind in _KINDS}
         for lines in _lines(dataset):
-            if lines["why"].null_count < len(lines):
-                lines = _upgraded(lines, rules, dataset)
             for head in lines.select(["rule", "origin", "has_condition"]).drop_null().to_pylist():
                 bare = Rule(number=head.pop("rule"), **head)
                 known = private.pop(bare.number, bare)
                 rules[bare.number] = known if known.origin == bare.origin else bare
-            for kind, parts in found.items():
-                named = lines.select([kind, "rule"]).drop_null()
-                values = named[kind].to_numpy() if kind == "row" else _from_hex(named[kind])
-                parts.append((values, named["rule"].to_numpy()))
-        takedowns = cls(tuple(rules.values()), lifted=tuple(private.values()))
-        for kind in _KINDS:
-            if parts := found.pop(kind):
-                takedowns = takedowns.plus(kind, *map(np.concatenate, zip(*parts, strict=True)))
-        return takedowns
+            is_of_format_2 = lines["why"].null_count < len(lines)
+            barring = _upgraded(lines, rules, dataset) if is_of_format_2 else _barring(lines)
+            for kind, part in barring:
+                found[kind].append(part)
+        barred = {kind: Barred.joined(found.pop(kind), kind) for kind in _KINDS}
+        return cls(tuple(rules.values()), barred, tuple(private.values()))
 
     def write(self, folder: Path, identity: str) -> None:
         """Write both files into `folder`."""
@@ -217,8 +211,11 @@ class Takedowns:
         return [dataclasses.replace(r, rows=int((numbers == r.number).sum())) for r in self.rules]
 
     def plus(self, kind: Kind, values: NDArray[Any], rules: RuleNumbers | int) -> "Takedowns":
-        barred = self.barred | {kind: self.barred[kind].plus(values, rules)}
-        return dataclasses.replace(self, barred=barred)
+        if not len(values):
+            return self
+        more = Barred(values, np.broadcast_to(np.int32(rules), len(values)))
+        barred = Barred.joined([self.barred[kind], more], kind)
+        return dataclasses.replace(self, barred=self.barred | {kind: barred})
 
     def adopting(
         self, other: "Takedowns", reused: str | None = None
@@ -247,10 +244,6 @@ class Takedowns:
                 both = both.plus(kind, theirs.values, numbers[theirs.rules])
         return both, numbers[numbers > 0].tolist()
 
-    def without_rows(self) -> "Takedowns":
-        """For an export, which has no line of them."""
-        return dataclasses.replace(self, barred=self.barred | {"row": barring_nothing("row")})
-
     def lifting(self, number: int) -> "Takedowns":
         origin = next(rule.origin for rule in self.rules if rule.number == number)
         return Takedowns(
@@ -261,15 +254,11 @@ class Takedowns:
 
 
 def marks_of(rows: pa.Table, column: str) -> Marks:
-    return (url_marks if MARKED_COLUMNS[column] == "url" else item_marks)(rows[column])
+    return (item_marks if column.endswith("sha256") else url_marks)(rows[column])
 
 
 def _origin(*parts: bytes) -> str:
     return hashlib.sha256(b"".join(hashlib.sha256(p).digest() for p in parts)).hexdigest()[:32]
-
-
-def _from_hex(texts: pa.ChunkedArray) -> Marks:
-    return np.frombuffer(bytes.fromhex("".join(texts.to_pylist())), MARK_TYPE)
 
 
 def _private_rules(dataset: Dataset) -> list[Rule]:
@@ -316,30 +305,30 @@ def _lines(dataset: Dataset) -> Iterator[pa.Table]:
         ) from None
 
 
-def _upgraded(lines: pa.Table, rules: dict[int, Rule], dataset: Dataset) -> pa.Table:
+def _barring(lines: pa.Table) -> Iterator[tuple[Kind, Barred]]:
+    for kind in _KINDS:
+        cells, rules = lines.select([kind, "rule"]).drop_null().columns
+        if kind == "row":
+            yield kind, Barred(cells.to_numpy(), rules.to_numpy())
+        else:
+            marks = np.frombuffer(bytes.fromhex("".join(cells.to_pylist())), MARK_TYPE)
+            yield kind, Barred(marks, rules.to_numpy())
+
+
+def _upgraded(
+    lines: pa.Table, rules: dict[int, Rule], dataset: Dataset
+) -> Iterator[tuple[Kind, Barred]]:
     """Format 2's lines have a plain `url` or `sha256`, and a `why`. Each why joins `rules`."""
     whys = lines["why"].fill_null("").to_pylist()
     numbers = {rule.why: rule.number for rule in rules.values()}
     for why in dict.fromkeys(whys):
         number = numbers.setdefault(why, len(numbers) + 1)
         rules[number] = Rule(number=number, origin=f"{dataset.info.identity} {number}", why=why)
-
-    def in_hex(column: str) -> pa.Array:
-        marks = marks_of(lines, column)
-        return pa.array(
-            [m.ljust(MARK_SIZE, b"\0").hex() if m else None for m in marks], pa.string()
-        )
-
+    numbered = np.array([numbers[why] for why in whys], np.int32)
+    urls, has_row = Barred(marks_of(lines, "url"), numbered), np.asarray(lines["row"].is_valid())
     # A row may have been taken down by a condition, and share its URL with rows that stayed.
-    urls, was_listed = in_hex("url"), pc.equal(lines["why"], "its URL was taken down")
-    is_firm = pc.or_(lines["row"].is_null(), was_listed)
-    return pa.table(
-        {
-            "rule": pa.array(map(numbers.get, whys), pa.int32()),
-            **{name: lines[name] for name in ("origin", "has_condition")},
-            "row": lines["row"],
-            "url": pc.if_else(is_firm, urls, None),
-            "shared_url": pc.if_else(is_firm, None, urls),
-            "item": in_hex("sha256"),
-        }
-    )
+    is_firm = ~has_row | np.array([why == "its URL was taken down" for why in whys])
+    yield "row", Barred(lines["row"].fill_null(0).to_numpy(), numbered).only(has_row)
+    yield "url", urls.only(is_firm)
+    yield "shared_url", urls.only(~is_firm)
+    yield "item", Barred(marks_of(lines, "sha256"), numbered)

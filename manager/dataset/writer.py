@@ -49,7 +49,7 @@ _SHARE_LOST_UNASKED, _ITEMS_LOST_UNASKED = 0.1, 10
 _MIN_MOVED_TARS = 3
 _DERIVED_FILES = (REPORT_FILE, INDEX_FILE)  # they show or list samples that may go
 
-_NO_DATASET = DatasetInfo(
+NO_DATASET = DatasetInfo(
     flowdc_version="",
     created_at="",
     kind="any",
@@ -128,7 +128,7 @@ class Writer:
         self.only_damaged: set[int] = set()  # partitions that await a rewrite for no other cause
         self._adoption = adoption
         has_info = (folder / INFO_FILE).exists()
-        info = read_info(FolderStore(folder)) if has_info else _NO_DATASET
+        info = read_info(FolderStore(folder)) if has_info else NO_DATASET
         self.dataset = Dataset(folder, with_hidden_conditions(info, folder, settings))
         self.destination = Destination(self.dataset)
         self.shards = Shards(self.dataset, is_export=is_export)

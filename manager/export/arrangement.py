@@ -13,10 +13,11 @@ from flowdc.errors import InputError
 from flowdc.format.ledger import SIDECAR_SUFFIXES
 from flowdc.format.splits import LEFT_OUT, Lottery, assign_splits, split_order
 from flowdc.format.summary import PLACEHOLDER_URLS
+from flowdc.format.tar import BLOCK
 from flowdc.manager.export.request import Request
 from flowdc.manager.export.source import Source
 from flowdc.manager.scratch_database import ScratchDatabase, scratch_database
-from flowdc.worker.shard.tar import BLOCK, END_OF_ARCHIVE
+from flowdc.worker.shard.tar import END_OF_ARCHIVE
 
 TWINS = "a twin in another split"  # why a sample is left out
 
@@ -34,9 +35,8 @@ class Arrangement:
 def arrange(source: Source, request: Request, scratch: Path) -> Arrangement:
     lottery = Lottery(request.seed, request.group_by, source.info.split_seeds)
     with scratch_database(scratch) as database:
-        for number, facts in enumerate(_facts(source, request, lottery)):
-            verb = "INSERT INTO samples" if number else "CREATE TABLE samples AS"
-            database.run(f"{verb} FROM given", given=facts)
+        for facts in _facts(source, request, lottery):
+            database.append("samples", facts)
         left_out = _filter(database, request)
         if sum(left_out.values()) == source.samples:
             causes = " and ".join(left_out)
@@ -53,10 +53,8 @@ def arrange(source: Source, request: Request, scratch: Path) -> Arrangement:
             for numbers, slots in _slots(database, request, index):
                 # A sample larger than a shard skips slots, and numbers may have no gaps.
                 shards = len(sizes) - 1 + np.cumsum(np.diff(slots, prepend=last_slot) > 0)
-                shard_of[numbers], place_of[numbers] = (
-                    first + shards,
-                    placed + np.arange(len(slots)),
-                )
+                shard_of[numbers] = first + shards
+                place_of[numbers] = placed + np.arange(len(slots))
                 sizes += [0] * (int(shards[-1]) + 1 - len(sizes))
                 for shard, count in zip(*np.unique(shards, return_counts=True), strict=True):
                     sizes[shard] += int(count)

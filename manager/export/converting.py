@@ -10,6 +10,7 @@ import pyarrow as pa
 from rich.console import Console
 from rich.progress import track
 
+from flowdc.files import empty_folder
 from flowdc.format.info import DatasetInfo
 from flowdc.format.names import shard_stem
 from flowdc.manager.dataset.plan import partition_path
@@ -34,17 +35,15 @@ _MAX_THREADS = 8  # each holds a partition and a batch of items
 def convert(folder: Path, info: DatasetInfo, destination: Store, settings: ExportSettings) -> None:
     """`folder` has the partition files, and a mark for each that is whole at the destination."""
     state, count = StateFolder.of(folder), len(info.partition_rows)
+    paths = [partition_path(state.plan, index) for index in range(count)]
     state.published.mkdir(exist_ok=True)
 
     def convert_one(index: int) -> None:
         stem = shard_stem(index, count)
         if (state.published / stem).exists():
             return
-        shutil.rmtree(draft := state.work / stem, ignore_errors=True)
-        draft.mkdir(parents=True)
-        _WRITERS[settings.format](
-            read_partition(partition_path(state.plan, index)), info, stem, draft
-        )
+        rows, draft = read_partition(paths[index]), empty_folder(state.work / stem)
+        _WRITERS[settings.format](rows, info, stem, draft)
         deliver(draft, destination, is_many=settings.format == "folders")
         shutil.rmtree(draft)
         (state.published / stem).touch()
@@ -56,14 +55,10 @@ def convert(folder: Path, info: DatasetInfo, destination: Store, settings: Expor
         label = f"Writing {count:,} shard(s)"
         if not (settings.quiet or is_shown):
             print(label, file=sys.stderr)
-        bar = track(done, label, count, console=Console(stderr=True), disable=not is_shown)
-        for _ in bar:
-            pass
+        list(track(done, label, count, console=Console(stderr=True), disable=not is_shown))
     finally:
         pool.shutdown(cancel_futures=True)
     if settings.format == "folders":
-        shutil.rmtree(draft := state.work / "metadata", ignore_errors=True)
-        draft.mkdir(parents=True)
-        paths = (partition_path(state.plan, index) for index in range(count))
+        draft = empty_folder(state.work / "metadata")
         write_metadata(map(read_partition, paths), info, draft)
         deliver(draft, destination)

@@ -1,17 +1,18 @@
 """`--format folders`: a file for each item, in a folder for each class, and a table of them."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from flowdc.format.info import DatasetInfo
 from flowdc.format.ledger import FOLDER_HINT
-from flowdc.format.names import UNLABELLED_FOLDER, sample_key
+from flowdc.format.marks import hidden_name
+from flowdc.format.names import sample_key
 from flowdc.manager.dataset.card import METADATA_FILE
 from flowdc.manager.export.parquet import described, sample_columns
 from flowdc.manager.export.places import deliver, files_in_folders
@@ -24,12 +25,13 @@ from flowdc.manager.export.stored_split import (
     row_groups,
 )
 from flowdc.protocol.copies import hint
-from flowdc.storage import Store
+from flowdc.storage import FolderStore, Store
 from flowdc.worker.http.body import chunks_of
 from flowdc.worker.http.content import EXTENSIONS
 from flowdc.worker.shard.partition import as_json, python_values
 
 _KEEPER = ".keep"  # S3 and git have no empty folders
+_AFTER = "++"  # sorts before all that can follow the start of another class's folder
 _NO_TABLE = "*/*"
 _ITEM = re.compile(r"[^/]+/([0-9]{12})\.\w+")
 _LISTED_AT_ONCE = 100_000
@@ -55,29 +57,32 @@ def write_metadata(partitions: Iterable[pa.Table], info: DatasetInfo, into: Path
             writer.write_table(table)
 
 
-def empty_class_warning(location: str) -> str:
-    return (
-        f"Some class folders of {location} are empty, and hold the places of the others. "
-        "Read it with torchvision's ImageFolder(..., allow_empty=True)."
-    )
+def even_out_folders(splits: list[Store], scratch: Path) -> bool:
+    """torchvision's ImageFolder numbers the classes by their places among one split's folders.
+
+    So each split gets those of the others. Returns whether some are empty.
+    """
+    held = list(map(_folders_in_use, splits))
+    every = set[str]().union(*held)
+    for store, folders in zip(splits, held, strict=True):
+        _keep_folders(every - folders, store, scratch)
+    return any(folders != every for folders in held)
 
 
-def lacking_folders(partitions: dict[str, list[Path]]) -> dict[str, set[str]]:
-    """For each split, given its partitions, the class folders that only other splits have."""
-    held = {
-        split: {folder for path in paths for folder in _folders_in(path)}
-        for split, paths in partitions.items()
-    }
-    every = set[str]().union(*held.values())
-    return {split: every - folders for split, folders in held.items() if folders != every}
-
-
-def keep_folders(folders: Iterable[str], store: Store, scratch: Path) -> None:
-    """torchvision's ImageFolder numbers the classes by their places among one split's folders."""
-    for folder in folders:
-        (scratch / folder).mkdir(parents=True, exist_ok=True)
-        (scratch / folder / _KEEPER).touch()
-    deliver(scratch, store, is_many=True)
+def hide_empty_folders(splits: list[Store], scratch: Path) -> None:
+    """Rename those that are empty in every split, so that they sort into the same places."""
+    in_use = set[str]().union(*map(_folders_in_use, splits))
+    for store in splits:
+        previous = ""  # the last folder that keeps its name
+        for folder in sorted({name.partition("/")[0] for name, _ in files_in_folders(store)}):
+            hidden = hidden_name(folder.rpartition(_AFTER)[2])
+            if folder in in_use or folder == hidden:
+                previous = folder
+            elif folder != (name := f"{previous}{_AFTER}{hidden}"):
+                _keep_folders([name], store, scratch)
+                store.remove(f"{folder}/{_KEEPER}")
+                if isinstance(store, FolderStore):
+                    (store.folder / folder).rmdir()
 
 
 def is_in_class_folder(name: str) -> bool:
@@ -110,7 +115,7 @@ class FoldersSplit(StoredSplit):
                 doomed.append(name)
             else:
                 in_use.add(name.partition("/")[0])
-        keep_folders({name.partition("/")[0] for name in doomed} - in_use, self.store, scratch)
+        _keep_folders({name.partition("/")[0] for name in doomed} - in_use, self.store, scratch)
         for name in doomed:
             self.store.remove(name)
         if file != _NO_TABLE:
@@ -123,26 +128,25 @@ class FoldersSplit(StoredSplit):
                 yield name, match[1], size
 
     def _digest(self, name: str) -> str | None:
-        try:
-            with self.store.open(name) as file:
-                return digest_of(iter(lambda: file.read(_CHUNK), b""))
-        except FileNotFoundError:
-            return None
+        with contextlib.suppress(FileNotFoundError), self.store.open(name) as file:
+            return digest_of(iter(lambda: file.read(_CHUNK), b""))
+        return None
 
 
-def _folders(rows: pa.Table) -> pa.Array | pa.ChunkedArray:
-    if FOLDER_HINT not in rows.column_names:
-        return pa.repeat(UNLABELLED_FOLDER, len(rows))
-    return rows[FOLDER_HINT].fill_null(UNLABELLED_FOLDER)
+def _keep_folders(folders: Iterable[str], store: Store, scratch: Path) -> None:
+    for folder in folders:
+        (scratch / folder).mkdir(parents=True, exist_ok=True)
+        (scratch / folder / _KEEPER).touch()
+    deliver(scratch, store, is_many=True)
 
 
-def _folders_in(partition: Path) -> list[str]:
-    with pq.ParquetFile(partition) as file:
-        return list(pc.unique(_folders(file.read(["row", FOLDER_HINT]))).to_pylist())
+def _folders_in_use(store: Store) -> set[str]:
+    paths = (name.partition("/") for name, _ in files_in_folders(store))
+    return {folder for folder, _, file in paths if file != _KEEPER}
 
 
 def _file_names(rows: pa.Table) -> list[str]:
-    columns = (_folders(rows), rows["row"], rows[hint("content_type")])
+    columns = (rows[FOLDER_HINT], rows["row"], rows[hint("content_type")])
     return [
         f"{folder}/{sample_key(row)}.{EXTENSIONS.get(content_type, 'bin')}"
         for folder, row, content_type in zip(*(c.to_pylist() for c in columns), strict=True)

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flowdc.format.info import DatasetInfo
+from flowdc.format.ledger import IMAGE_FIELDS
 from flowdc.format.names import (
     ITEM_SUFFIXES,
     ledger_name,
@@ -22,13 +23,20 @@ from flowdc.format.names import (
 )
 from flowdc.format.records import encode_indented, encode_record
 from flowdc.format.secrets import public_urls, without_secrets
+from flowdc.format.splits import HISTORY_KEY, SplitHistory
 from flowdc.format.tar import BLOCK, TarStream, members
 from flowdc.images.decoding import upright
 from flowdc.images.geometry import Size
 from flowdc.images.rgb import open_image, turn_of
 from flowdc.manager.export.places import deliver
 from flowdc.manager.export.samples import joined, ledger_column, manifest_columns, read_samples
-from flowdc.manager.export.stored_split import Keys, StoredSplit, digest_of, open_parquet
+from flowdc.manager.export.stored_split import (
+    Keys,
+    StoredSplit,
+    digest_of,
+    open_parquet,
+    shard_tables,
+)
 from flowdc.protocol.copies import hint
 from flowdc.worker.http.body import Body, chunks_of
 from flowdc.worker.shard.partition import Partition
@@ -36,38 +44,33 @@ from flowdc.worker.shard.tar import END_OF_ARCHIVE, PADDING, Headers
 
 _HEAD_BYTES = 4 << 20  # holds an image's header
 _CHUNK = 1 << 20
+_CARRIED = ("sha256", "error_message", "exif", *IMAGE_FIELDS.names)
+_LEDGER_NAMES = {"sha256": "original_sha256", "stored_sha256": "sha256"}
 
 
 def write_img2dataset(rows: pa.Table, info: DatasetInfo, stem: str, into: Path) -> None:
     """Its tar, its parquet file and its summary. `sha256` is of the bytes that the host sent."""
     started, partition = time.time(), Partition(rows, info.columns)
-    records = []
-    carried = ["sha256", "original_sha256", "original_width", "original_height"]
-    carried += ["exif", "error_message"]
-    outcomes = zip(*(ledger_column(rows, name) for name in carried), strict=True)
+    records, outcomes = [], {name: ledger_column(rows, name) for name in _CARRIED}
     with _writing_tar(into / tar_name(stem)) as add_member:
 
         def add(name: str, content: Body) -> None:
             add_member(name, len(content), chunks_of(content))
 
-        for place, (sample, outcome) in enumerate(
-            zip(read_samples(rows, into), outcomes, strict=True)
-        ):
-            digest, original_digest, original_width, original_height, exif, mark = outcome
+        for place, sample in enumerate(read_samples(rows, into)):
             width, height = _dimensions(sample.body) if info.kind == "image" else (None, None)
-            record: dict[str, object] = {}
-            record |= {"caption": partition.captions[place]} if partition.captions else {}
-            record |= {
+            caption = {"caption": partition.captions[place]} if partition.captions else {}
+            record: dict[str, object] = caption | {
                 "url": partition.public_urls[place],
                 "key": sample.key,
                 "status": "success",
-                "error_message": mark,
+                "error_message": outcomes["error_message"][place],
                 "width": width,
                 "height": height,
-                "original_width": original_width or width,
-                "original_height": original_height or height,
-                "exif": exif,
-                "sha256": original_digest or digest,
+                "original_width": outcomes["original_width"][place] or width,
+                "original_height": outcomes["original_height"][place] or height,
+                "exif": outcomes["exif"][place],
+                "sha256": outcomes["original_sha256"][place] or outcomes["sha256"][place],
             }
             records.append(record)
             label = {info.columns.label: partition.labels[place]} if partition.labels else {}
@@ -76,33 +79,25 @@ def write_img2dataset(rows: pa.Table, info: DatasetInfo, stem: str, into: Path) 
             add(f"{sample.key}.json", encode_record(metadata | label | record))
             if partition.captions and info.kind != "text":
                 add(f"{sample.key}.txt", partition.captions[place].encode())
-    ours = {
-        name: pa.array(
-            [r[name] for r in records],
-            pa.int32() if name.endswith(("width", "height")) else pa.string(),
-        )
-        for name in records[0]
-    }
-    ours["size"] = rows[hint("size")]
+    types = {n: pa.int32() if n.endswith(("width", "height")) else pa.string() for n in records[0]}
+    ours = {name: pa.array([r[name] for r in records], kind) for name, kind in types.items()}
+    ours["size"], ours["stored_sha256"] = rows[hint("size")], rows[hint("sha256")]
     ours |= {"class_id": rows["class_id"]} if info.columns.label else {}
     others = manifest_columns(rows, info.columns.url, info.columns.caption)
-    pq.write_table(joined(ours, others), into / ledger_name(stem))
+    history = {HISTORY_KEY: encode_record(SplitHistory(info.split_rules, info.split_seeds))}
+    pq.write_table(joined(ours, others).replace_schema_metadata(history), into / ledger_name(stem))
     _write_summary(into / summary_name(stem), len(rows), started)
 
 
 class Img2datasetSplit(StoredSplit):
     def listings(self) -> Iterator[tuple[str, pa.Table]]:
         sizes = self.store.sizes()
-        for name in self._tables():
+        for name in shard_tables(self.store):
             tar = tar_name(str(stem_of(name)))
             with open_parquet(self.store, name) as file:
                 table = file.read(use_threads=False)
-            names = ["original_sha256" if n == "sha256" else n for n in table.column_names]
-            table = table.rename_columns(names)
-            if "size" not in names:  # as release 0.2 wrote it
-                share = sizes.get(tar, 0) // len(table)
-                table = table.append_column("size", pa.repeat(share, len(table)))
-            yield tar, self._as_ledger(table)
+            names = [_LEDGER_NAMES.get(name, name) for name in table.column_names]
+            yield tar, self._as_ledger(table.rename_columns(names), sizes.get(tar, 0))
 
     def digests(self, file: str, samples: pa.Table) -> list[str | None]:
         suffix = ITEM_SUFFIXES[self.description.kind]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -27,7 +28,9 @@ from flowdc.manager.export.stored_split import (
     digest_of,
     open_parquet,
     row_groups,
+    shard_tables,
 )
+from flowdc.manager.manifests.sizes import spans
 from flowdc.protocol.copies import hint
 from flowdc.worker.shard.partition import Partition
 
@@ -46,10 +49,10 @@ def write_parquet(rows: pa.Table, info: DatasetInfo, stem: str, into: Path) -> N
     schema = pa.schema([pa.field(item, item_type), *table.schema], described(info, features))
     cells = map(_cell(item), read_samples(rows, into), ledger_column(rows, "item_charset"))
     with pq.ParquetWriter(into / ledger_name(stem), schema) as writer:
-        for group in _cut_into_groups(rows[hint("size")].to_pylist()):
+        weights = np.maximum(rows[hint("size")], _ROW_GROUP_BYTES // _ROW_GROUP_ROWS)
+        for group in (table[span] for span in spans(weights, _ROW_GROUP_BYTES)):
             items = pa.array(itertools.islice(cells, len(group)), item_type, size=len(group))
-            columns = table.slice(group.start, len(group)).columns
-            writer.write_table(pa.table([items, *columns], schema=schema))
+            writer.write_table(pa.table([items, *group.columns], schema=schema))
 
 
 def item_column(kind: Kind) -> str:
@@ -79,16 +82,12 @@ def described(info: DatasetInfo, features: dict[str, Any]) -> dict[str, bytes]:
 class ParquetSplit(StoredSplit):
     def listings(self) -> Iterator[tuple[str, pa.Table]]:
         item, sizes = item_column(self.description.kind), self.store.sizes()
-        for name in self._tables():
+        for name in shard_tables(self.store):
             with open_parquet(self.store, name) as file:
                 table = pa.concat_tables(
                     row_groups(file, [n for n in file.schema_arrow.names if n != item])
                 )
-            if "size" not in table.column_names:  # as release 0.2 wrote it
-                table = table.append_column(
-                    "size", pa.repeat(sizes[name] // len(table), len(table))
-                )
-            yield name, self._as_ledger(table)
+            yield name, self._as_ledger(table, sizes[name])
 
     def digests(self, file: str, samples: pa.Table) -> list[str | None]:
         item, digests = item_column(self.description.kind), list[str | None]()
@@ -111,12 +110,3 @@ def _cell(item: str) -> Callable[[Sample, str | None], object]:
         return decode_text(sample.body[:], charset) if item == "text" else sample.body[:]
 
     return cell
-
-
-def _cut_into_groups(sizes: list[int]) -> Iterator[range]:
-    start, total = 0, 0
-    for end, size in enumerate(sizes, 1):
-        total += size
-        if total >= _ROW_GROUP_BYTES or end - start == _ROW_GROUP_ROWS or end == len(sizes):
-            yield range(start, end)
-            start, total = end, 0

@@ -12,7 +12,7 @@ from flowdc.errors import InputError
 from flowdc.files import cache_folder, sync
 from flowdc.format.names import STATE_FOLDER
 from flowdc.storage import FolderStore, S3Store, Store, is_s3, open_store
-from flowdc.storage.s3_client import s3_client, s3_errors, split_s3
+from flowdc.storage.s3_client import s3_errors, sizes_below, split_s3
 
 _UPLOAD_RETRIES = 5
 _PUTS_AT_ONCE = 8
@@ -89,8 +89,6 @@ def files_in_folders(store: Store) -> Iterator[tuple[str, int]]:
     bucket, prefix = split_s3(store.location)
     prefix += "/" * bool(prefix)
     with s3_errors(store.location):
-        listing = s3_client().get_paginator("list_objects_v2")
-        for page in listing.paginate(Bucket=bucket, Prefix=prefix):
-            for entry in page.get("Contents", ()):
-                if (name := entry["Key"].removeprefix(prefix)).count("/") == 1 and name[0] != ".":
-                    yield name, entry["Size"]
+        for key, size in sizes_below(bucket, prefix):
+            if (name := key.removeprefix(prefix)).count("/") == 1 and name[0] != ".":
+                yield name, size

@@ -4,12 +4,11 @@ import dataclasses
 import os
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from pathlib import Path
 
 from flowdc.errors import InputError
 from flowdc.format.digests import json_digest
 from flowdc.format.names import CARD_FILE, EXPORT_FILE
-from flowdc.format.records import decode_record, encode_record
+from flowdc.format.records import decode_record
 from flowdc.manager.export.request import Request
 from flowdc.manager.export.stored_split import Description
 from flowdc.settings import ImageOptions
@@ -62,16 +61,9 @@ class ExportRecord:
     description: Description | None = None
     has_empty_classes: bool = False  # as exported in folders
     is_changing: bool = False  # a removal has begun, and not ended
+    is_renaming: bool = False  # it hides the name of a class, which every table may have
     dropping: list[int] = field(default_factory=list)  # the keys that it has found
     takedowns: list[str] = field(default_factory=list)  # a digest of each rule that was applied
-
-    @property
-    def identity(self) -> str:
-        return f"{self.source} {self.options}"
-
-    def save(self, destination: Store, scratch: Path) -> None:
-        (scratch / EXPORT_FILE).write_bytes(encode_record(self))
-        destination.put(scratch / EXPORT_FILE, EXPORT_FILE)
 
 
 def read_record(store: Store) -> ExportRecord | None:
@@ -92,11 +84,8 @@ def open_record(
         _check_unused(destination)
         return ExportRecord(source_version, options, datetime.now(UTC).isoformat()), True
     if (record.source, record.options) != (source_version, options):
-        how = (
-            "other options"
-            if record.source == source_version
-            else "other samples than there are now"
-        )
+        has_same_samples = record.source == source_version
+        how = "other options" if has_same_samples else "other samples than there are now"
         raise InputError(
             f"{destination.location} holds an export with {how}. "
             "Delete it, or give -o another folder."

@@ -9,22 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from flowdc.errors import DatasetError, InputError
-from flowdc.files import write_atomically
+from flowdc.files import empty_folder, write_atomically
 from flowdc.format.dataset import Dataset
-from flowdc.format.exports import ExportNote, forget_export, note_export, settled
+from flowdc.format.exports import ExportNote, settled
 from flowdc.format.info import DatasetInfo
 from flowdc.format.names import EXPORT_FILE, stem_of
 from flowdc.format.patterns import tar_pattern
 from flowdc.format.records import decode_record, encode_record
 from flowdc.format.splits import split_order
-from flowdc.manager.dataset.plan import partition_path
 from flowdc.manager.dataset.state import StateFolder, locked
 from flowdc.manager.dataset.takedowns import Takedowns
 from flowdc.manager.engines import credentials
 from flowdc.manager.export.arrangement import arrange
 from flowdc.manager.export.boxes import check_boxes_can_be_placed
 from flowdc.manager.export.converting import convert
-from flowdc.manager.export.folders import empty_class_warning, keep_folders, lacking_folders
+from flowdc.manager.export.folders import even_out_folders
 from flowdc.manager.export.partitions import write_partitions
 from flowdc.manager.export.places import Places
 from flowdc.manager.export.record import Export, open_record
@@ -80,22 +79,16 @@ class _Exporter:
     ) -> None:
         self._source, self._places, self._request = source, places, request
         self._settings, self._on_progress = settings, on_progress
-        self._record, self._is_new = open_record(
-            places.destination, source.version, request, settings
-        )
-        if self._record.is_changing:
-            raise DatasetError(
-                f"A removal in {places.destination.location} is unfinished. Run it again."
-            )
-        is_of_earlier_release = not (self._is_new or self._record.description)
-        description = Description(source.info.kind, source.info.columns, source.info.classes)
-        self._record = dataclasses.replace(
-            self._record, format=settings.format, description=description
-        )
-        if is_of_earlier_release and not self._record.finished:
-            self._stored().delete()  # its files have other columns, and may hold secrets
-            self._is_new = True
-            self._record = dataclasses.replace(self._record, samples={}, shards={})
+        record, self._is_new = open_record(places.destination, source.version, request, settings)
+        location = places.destination.location
+        if record.is_changing:
+            raise DatasetError(f"A removal in {location} is unfinished. Run it again.")
+        description = record.description or Description.of(source.info)
+        described = dataclasses.replace(record, format=settings.format, description=description)
+        if not (self._is_new or record.description or record.finished):
+            StoredExport(location, described).delete()  # release 0.2 wrote secrets into its files
+            described, self._is_new = dataclasses.replace(described, samples={}, shards={}), True
+        self._stored = StoredExport(location, described)
         self._left_out: Counter[str] = Counter()
 
     def run(self) -> Export:
@@ -107,10 +100,10 @@ class _Exporter:
                 except _Unfinished as unfinished:
                     problems = list(unfinished.args)
                 finally:
-                    if self._is_new or self._record.finished:
+                    if self._is_new or self._stored.record.finished:
                         self._places.remove_work()
-        record, warnings = self._record, []
-        if not note_export(self._source.info, self._note()):
+        stored, record, warnings = self._stored, self._stored.record, []
+        if not self._source.notes.add(self._note()):
             warnings.append(
                 "The export could not be recorded, as neither the dataset nor $XDG_STATE_HOME can "
                 "be written. A takedown in the dataset will not reach it."
@@ -121,7 +114,10 @@ class _Exporter:
             f'No sample fell into "{split}".' for split, n in record.samples.items() if not n
         ]
         if record.has_empty_classes:
-            warnings.append(empty_class_warning(self._places.destination.location))
+            warnings.append(
+                f"Some class folders of {stored.location} are empty, and hold the places of the "
+                "others. Read it with torchvision's ImageFolder(..., allow_empty=True)."
+            )
         shares = self._request.shares
         if split_order(shares, self._source.info) != split_order(shares):
             warnings.append(
@@ -129,7 +125,6 @@ class _Exporter:
                 "For the same ones from ShardDataset.split, give it the shares by name."
             )
         samples, shards, tars = dict(record.samples), dict(record.shards), {}
-        stored = self._stored()
         for split in stored.splits if record.finished else ():  # as takedowns have left them
             store = self._places.store_of(split)
             if names := [name for name in store.sizes() if stem_of(name) and name.endswith(".tar")]:
@@ -137,8 +132,8 @@ class _Exporter:
             if dataset := stored.dataset_of(split):
                 samples[split] = sum(shard.successes for shard in dataset.summaries())
         return Export(
-            location=self._places.destination.location,
-            format=self._settings.format,
+            location=stored.location,
+            format=stored.format,
             samples=samples,
             shards=shards,
             left_out=record.left_out,
@@ -150,10 +145,10 @@ class _Exporter:
 
     def _is_done(self) -> bool:
         """A shard that `verify --repair` has set aside since is made again."""
-        if not self._record.finished or self._settings.format != "webdataset":
-            return self._record.finished
-        splits = self._stored().splits
-        datasets = (Dataset(self._places.store_of(split).location) for split in splits)
+        stored = self._stored
+        if not stored.record.finished or stored.format != "webdataset":
+            return stored.record.finished
+        datasets = (Dataset(self._places.store_of(split).location) for split in stored.splits)
         return all(dataset.is_finished(dataset.summaries()) for dataset in datasets)
 
     def _write(self) -> None:
@@ -174,8 +169,6 @@ class _Exporter:
             shards={split: len(rows) for split, rows in sizes.items()},
             left_out=dict(self._left_out),
         )
-        if self._settings.format == "folders":
-            self._even_out_classes(sizes)
         for split in filter(sizes.get, sizes):
             store = self._places.store_of(split)
             settings = self._task_settings(store, images=False)
@@ -186,35 +179,21 @@ class _Exporter:
                 self._copy(folders[split], info, settings, source)
             else:
                 convert(folders[split], info, store, self._settings)
-        self._save(finished=True, samples=self._stored().describe())
-
-    def _stored(self) -> StoredExport:
-        return StoredExport(self._places.destination.location, self._record)
+        if self._settings.format == "folders":
+            stores = list(map(self._places.store_of, filter(sizes.get, sizes)))
+            self._save(has_empty_classes=even_out_folders(stores, self._places.work / "keepers"))
+        self._save(finished=True, samples=self._stored.describe())
 
     def _note(self) -> ExportNote:
-        stored = self._stored()
-        splits = stored.splits if self._record.finished and stored.format == "webdataset" else []
-        datasets = filter(None, map(stored.dataset_of, splits))
+        stored = self._stored
+        datasets = filter(None, map(stored.dataset_of, stored.splits * stored.record.finished))
         return ExportNote(
-            source=settled(self._source.dataset.store.location),
+            source=self._source.notes.location,
             location=settled(stored.location),
-            created_at=self._record.created_at,
+            created_at=self._stored.record.created_at,
             datasets={settled(d.store.location): d.info.identity for d in datasets},
+            followed=self._source.takedown_state,
         )
-
-    def _even_out_classes(self, sizes: dict[str, list[int]]) -> None:
-        """Every split in folders needs the same folders."""
-        plans = {split: StateFolder.of(self._places.folder_of(split)).plan for split in sizes}
-        lacking = lacking_folders(
-            {
-                split: [partition_path(plans[split], index) for index in range(len(rows))]
-                for split, rows in sizes.items()
-                if rows
-            }
-        )
-        for split, folders in lacking.items():
-            keep_folders(folders, self._places.store_of(split), self._places.work / "keepers")
-        self._save(has_empty_classes=bool(lacking))
 
     def _staged(self) -> Source:
         """The wanted samples with the image options applied, as a dataset of their own."""
@@ -234,7 +213,7 @@ class _Exporter:
         if sum(failures.values()) == info.rows:
             self._is_new = True  # so that it leaves nothing
             self._places.destination.remove(EXPORT_FILE)
-            forget_export(self._source.info, self._note())
+            self._source.notes.forget(self._note())
             raise InputError(f"The image options leave no sample: {', '.join(failures)}.")
         self._left_out.update(failures)
         return Source(folder)
@@ -245,8 +224,7 @@ class _Exporter:
         """Write the partitions into `folders`, unless that is done. Returns the shards' sizes."""
         mark = self._places.work / f"{step}.json"
         if not mark.exists():
-            shutil.rmtree(scratch := self._places.work / "scratch", ignore_errors=True)
-            scratch.mkdir()
+            scratch = empty_folder(self._places.work / "scratch")
             arrangement = arrange(source, request, scratch)
             self._save()
             plans = {split: StateFolder.of(folder).plan for split, folder in folders.items()}
@@ -254,9 +232,8 @@ class _Exporter:
                 plans[split].mkdir(parents=True, exist_ok=True)
             process = step == "staging" and self._settings.decodes_images
             write_partitions(source, arrangement, plans, process=process)
-            write_atomically(
-                mark, encode_record(_Arranged(arrangement.shard_rows, arrangement.left_out))
-            )
+            arranged = _Arranged(arrangement.shard_rows, arrangement.left_out)
+            write_atomically(mark, encode_record(arranged))
             shutil.rmtree(scratch, ignore_errors=True)
         arranged = decode_record(mark.read_bytes(), _Arranged)
         self._left_out.update(arranged.left_out)
@@ -280,17 +257,16 @@ class _Exporter:
         names = [field.name for group in groups for field in dataclasses.fields(group)]
         values = {name: getattr(self._settings, name) for name in [*names, "quiet"]}
         if self._settings.engine == "taskvine":  # the same workers serve every step
-            values["password_file"] = str(
-                credentials.password_file(values["password_file"], self._places.work)
-            )
+            password = credentials.password_file(values["password_file"], self._places.work)
+            values["password_file"] = str(password)
         return Settings(**values, upload=store.location if is_s3(store.location) else None)
 
     def _info(self, source: Source, settings: Settings, rows: list[int], name: str) -> DatasetInfo:
-        identity = f"{self._record.identity} {name}"
-        return exported_info(source.info, settings, rows, identity, self._record.created_at)
+        record = self._stored.record
+        identity = f"{record.source} {record.options} {name}"
+        return exported_info(source.info, settings, rows, identity, record.created_at)
 
     def _save(self, **changes: Any) -> None:
-        self._record = dataclasses.replace(self._record, **changes)
-        self._record.save(self._places.destination, self._places.work)
-        note_export(self._source.info, self._note())  # before any sample is copied
+        self._stored.save(**changes)
+        self._source.notes.add(self._note())  # before any sample is copied
         self._is_new = False

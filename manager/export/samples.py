@@ -1,7 +1,6 @@
 """A partition's samples and columns, for the writers of other formats."""
 
 import contextlib
-import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ import pyarrow as pa
 from flowdc.errors import DatasetError
 from flowdc.format.ledger import ROW_FIELDS, clear_of, without_hints
 from flowdc.format.names import sample_key
+from flowdc.manager.export.stored_split import digest_of
 from flowdc.protocol.copies import FILE_HINT, STORE_HINT, hint
 from flowdc.worker.http.body import Body, Spool, chunks_of
 from flowdc.worker.http.content import EXTENSIONS
@@ -29,11 +29,9 @@ def read_samples(rows: pa.Table, scratch: Path) -> Iterator[Sample]:
     with contextlib.closing(read_stored(rows, scratch)) as bodies:
         for place, (body, (wanted, content_type)) in enumerate(zip(bodies, facts, strict=True)):
             assert body is not None
-            key, digest = sample_key(rows["row"][place].as_py()), hashlib.sha256()
+            key = sample_key(rows["row"][place].as_py())
             with contextlib.closing(body) if isinstance(body, Spool) else contextlib.nullcontext():
-                for chunk in chunks_of(body):
-                    digest.update(chunk)
-                if digest.hexdigest() != wanted:
+                if digest_of(chunks_of(body)) != wanted:
                     tar = "/".join(rows[name][place].as_py() for name in (STORE_HINT, FILE_HINT))
                     raise DatasetError(
                         f"The item of sample {key} in {tar} is damaged. "

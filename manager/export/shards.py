@@ -4,11 +4,12 @@ import dataclasses
 import hashlib
 from pathlib import Path
 
-from flowdc.format.info import FORMAT_VERSION, DatasetInfo, ManifestInfo
+from flowdc.format.info import DatasetInfo, ManifestInfo
 from flowdc.format.names import INFO_FILE
 from flowdc.manager.dataset.run_record import EngineName
-from flowdc.manager.dataset.takedowns import Takedowns
+from flowdc.manager.dataset.takedowns import Barred, Kind, Takedowns
 from flowdc.manager.dataset.writer import writing
+from flowdc.manager.export.stored_split import Description
 from flowdc.manager.run import OnProgress, run_stages
 from flowdc.manager.status import DatasetStatus
 from flowdc.settings import ImageOptions, Settings
@@ -26,17 +27,14 @@ def exported_info(
         fixed |= {name: value for name, value in source.settings.items() if name in names}
     digest = hashlib.sha256(identity.encode()).hexdigest()
     return DatasetInfo(
-        format_version=FORMAT_VERSION,
+        **vars(Description.of(source)),
         flowdc_version=VERSION,
         created_at=created_at,
-        kind=source.kind,
         layout="webdataset",
-        columns=source.columns,
         manifests=[ManifestInfo("an export of another dataset", digest, sum(shard_rows))],
         settings=fixed,
         plan_digest=digest,
         partition_rows=shard_rows,
-        classes=source.classes,
         next_key=source.key_count,
         split_rules=source.split_rules,
         split_seeds=source.split_seeds,
@@ -57,7 +55,8 @@ def write_shards(
     The source's `takedowns` go along as digests, so that --reuse of the export keeps to them.
     """
     if takedowns and not (folder / INFO_FILE).exists():
-        (barred := takedowns.without_rows()).write_marks(folder)
+        no_rows: dict[Kind, Barred] = {"row": Barred.joined([])}  # no ledger here has them
+        (barred := Takedowns(takedowns.rules, takedowns.barred | no_rows)).write_marks(folder)
         info = dataclasses.replace(info, takedowns=len(barred))
     with writing(folder, settings, export=info) as writer:
         return run_stages(writer, engine, downloads=False, on_progress=on_progress)

@@ -1,19 +1,25 @@
 """The samples of the dataset that is exported, a shard at a time."""
 
+import dataclasses
+import functools
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from flowdc.errors import DatasetError, InputError
+from flowdc.format.captions import RemovedCaptions
 from flowdc.format.conditions import Condition, ledger_condition, standing_rows
 from flowdc.format.dataset import Dataset
-from flowdc.format.ledger import FOLDER_HINT, LABEL_HINT, NO_CLASS, planned_columns, sample_lines
+from flowdc.format.exports import ExportNotes, takedown_state
+from flowdc.format.ledger import planned_columns, sample_lines
+from flowdc.format.outcomes import Reason
 from flowdc.format.summary import Summary
 from flowdc.manager.export.request import Request
-from flowdc.manager.planning.classes import folder_names
+from flowdc.manager.planning.hidden_classes import EmptiedClasses
+from flowdc.manager.planning.rebuilding import ClassHints
 from flowdc.protocol.copies import copy_hints
 from flowdc.settings.images import ImageOptions
 from flowdc.storage import Store
@@ -24,14 +30,14 @@ class Source:
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.dataset = Dataset(location)
-        self.info = self.dataset.info
+        self.notes, self.takedown_state = ExportNotes.of(self.dataset), takedown_state(self.dataset)
         self._summaries = self.dataset.summaries()
-        self._conditions: dict[str | None, Condition] = {}
+        self.info = dataclasses.replace(self.dataset.info, classes=self._public_classes())
+        self.condition = functools.cache(self._condition)
         self.shards = [summary for summary in self._summaries if summary.tar]
         self.samples = sum(shard.successes for shard in self.shards)
         if not self.shards:
             raise DatasetError(f"{self.dataset.store.location} has no stored sample to export.")
-        self.columns: list[str] = self.dataset.ledger(self.shards[0].stem).column_names
 
     @property
     def version(self) -> str:
@@ -43,10 +49,16 @@ class Source:
     def is_finished(self) -> bool:
         return self.dataset.is_finished(self._summaries)
 
-    def condition(self, where: str | None) -> Condition | None:
-        if where is not None and where not in self._conditions:
-            self._conditions[where] = ledger_condition(self.dataset, where, self._summaries)
-        return self._conditions.get(where)
+    def _condition(self, where: str | None) -> Condition | None:
+        return None if where is None else ledger_condition(self.dataset, where, self._summaries)
+
+    def _public_classes(self) -> list[str]:
+        """Format 2 kept the name of a class whose rows were all removed."""
+        info, emptied = self.dataset.info, EmptiedClasses()
+        for shard in self._summaries if info.takedowns and info.format_version < 3 else ():
+            lines = self.dataset.ledger(shard.stem, ["class_id", "reason"])
+            emptied.add(lines, np.asarray(lines["reason"]) == Reason.TAKEN_DOWN.value)
+        return emptied.hidden_among(info.classes)
 
     def stores(self) -> list[Store]:
         stores = (self.dataset.tars([shard]) for shard in self.shards)
@@ -75,14 +87,11 @@ class Source:
 
     def copy_rows(self, *, process: bool) -> Iterator[pa.Table]:
         """Each shard's samples, as the rows of a copy task's partition."""
-        names = pa.array(self.info.classes, pa.string())
-        folders = pa.array(folder_names(self.info.classes), pa.string())
+        classes = ClassHints(dataclasses.replace(self.info, layout="imagefolder"))
+        captions = RemovedCaptions.left_in(self.dataset, self._summaries)
         for shard, ledger in self.ledgers():
             hints = copy_hints(
                 ledger, self.dataset.tars([shard]).location, str(shard.tar), process=process
             )
-            if self.info.columns.label:
-                classes = ledger["class_id"]
-                classes = pc.if_else(pc.equal(classes, NO_CLASS), None, classes)
-                hints |= {LABEL_HINT: names.take(classes), FOLDER_HINT: folders.take(classes)}
-            yield pa.table({n: ledger[n] for n in planned_columns(ledger.column_names)} | hints)
+            planned = {name: ledger[name] for name in planned_columns(ledger.column_names)}
+            yield classes.added_to(captions.taken_from(pa.table(planned | hints)))

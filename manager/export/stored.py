@@ -12,10 +12,10 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from flowdc.errors import DatasetError, StorageError
+from flowdc.errors import StorageError
 from flowdc.format.dataset import Dataset
 from flowdc.format.exports import settled
-from flowdc.format.info import Columns, DatasetInfo, ManifestInfo
+from flowdc.format.info import Columns
 from flowdc.format.ledger import sample_lines
 from flowdc.format.names import (
     CARD_FILE,
@@ -24,22 +24,22 @@ from flowdc.format.names import (
     ITEM_SUFFIXES,
     SIZES_FILE,
     STATE_FOLDER,
-    ledger_name,
     stem_of,
     tar_name,
 )
+from flowdc.format.records import encode_record
 from flowdc.format.tar import members
 from flowdc.manager.dataset.card import METADATA_FILE, Card, may_replace
 from flowdc.manager.dataset.destination.publisher import put_card
 from flowdc.manager.dataset.state import locked
+from flowdc.manager.dataset.writer import NO_DATASET
 from flowdc.manager.export.folders import FoldersSplit, is_in_class_folder
 from flowdc.manager.export.img2dataset import Img2datasetSplit
 from flowdc.manager.export.parquet import ParquetSplit, item_column
 from flowdc.manager.export.places import Places, files_in_folders, open_place
 from flowdc.manager.export.record import ExportRecord, read_record
 from flowdc.manager.export.request import NO_SPLIT
-from flowdc.manager.export.source import Source
-from flowdc.manager.export.stored_split import Description, StoredSplit, open_parquet
+from flowdc.manager.export.stored_split import Description, StoredSplit, open_parquet, shard_tables
 from flowdc.settings.export import ExportFormat
 from flowdc.storage import FolderStore, Store
 from flowdc.worker.http.content import EXTENSIONS
@@ -56,10 +56,22 @@ class StoredExport:
         """`only` is the split that the user has named, if not the whole export."""
         self.location = location
         self.record = record if record.description else _upgraded(location, record)
-        assert self.record.format and self.record.description
-        self.format, self.description = self.record.format, self.record.description
-        self.places = Places(location, self.format)
-        self.splits = [s for s in record.samples if record.shards.get(s) and only in (None, s)]
+        assert self.record.format
+        self.format, self.places = self.record.format, Places(location, self.record.format)
+        self._only = only
+
+    @property
+    def all_splits(self) -> list[str]:
+        return [split for split in self.record.samples if self.record.shards.get(split)]
+
+    @property
+    def splits(self) -> list[str]:
+        return [split for split in self.all_splits if self._only in (None, split)]
+
+    @property
+    def description(self) -> Description:
+        assert self.record.description
+        return self.record.description
 
     def files_of(self, split: str) -> StoredSplit:
         """Of any format but webdataset, whose splits are datasets."""
@@ -83,19 +95,13 @@ class StoredExport:
                 if shard.tar:
                     yield shard.tar, sample_lines(dataset.ledger(shard.stem))
 
-    @property
-    def has_users_card(self) -> bool:
-        root = self.places.destination
-        return bool(root.sizes(CARD_FILE)) and not may_replace(root.read(CARD_FILE))
-
     def lines(self) -> Iterator[pa.Table]:
         return (lines for split in self.splits for _, lines in self.listings(split))
 
     def faults(self) -> list[str]:
         """A sentence on each command that was stopped here."""
-        commands = ["The export"] * (not self.record.finished) + [
-            "A removal"
-        ] * self.record.is_changing
+        stopped = {"The export": not self.record.finished, "A removal": self.record.is_changing}
+        commands = filter(stopped.get, stopped)
         return [f"{what} in {self.location} is unfinished. Run it again." for what in commands]
 
     def lacks(self, samples: dict[str, int]) -> list[str]:
@@ -111,19 +117,13 @@ class StoredExport:
             for split in moved
         ]
 
-    def can_go_on_from(self, source: str) -> bool:
-        with contextlib.suppress(DatasetError):
-            return Source(source).version == self.record.source
-        return False
-
     def delete(self) -> None:
         """Delete the files that an export writes, and no others. Can be repeated."""
         root = self.places.destination
         with locked(self.places.work):
             for split in self.splits:
-                if not (store := self.places.store_of(split)).sizes(INFO_FILE) or self.dataset_of(
-                    split
-                ):
+                store = self.places.store_of(split)
+                if not store.sizes(INFO_FILE) or self.dataset_of(split):
                     _delete_written(store, self.format)
             self.places.remove_work()
             _delete_card(root)
@@ -131,13 +131,15 @@ class StoredExport:
 
     def save(self, **changes: Any) -> None:
         self.record = dataclasses.replace(self.record, **changes)
-        self.record.save(self.places.destination, self.places.work)
+        (draft := self.places.work / EXPORT_FILE).write_bytes(encode_record(self.record))
+        self.places.destination.put(draft, EXPORT_FILE)
 
     def describe(self) -> dict[str, int]:
         """Write the card anew from the files. Returns how many samples each split has."""
         if NO_SPLIT in self.splits and (dataset := self.dataset_of(NO_SPLIT)):
             return {NO_SPLIT: sum(s.successes for s in dataset.summaries())}  # it has its own card
-        card = Card(self._info(), self.format, location=self.location)
+        facts: dict[str, Any] = vars(self.description) | {"created_at": self.record.created_at}
+        card = Card(dataclasses.replace(NO_DATASET, **facts), self.format, location=self.location)
         samples = dict.fromkeys(self.record.samples, 0)
         for split in samples:
             for file, lines in self.listings(split):
@@ -150,19 +152,6 @@ class StoredExport:
                 put_card(self.places.destination, Path(scratch), [name])
         return samples
 
-    def _info(self) -> DatasetInfo:
-        """As much as a card asks for."""
-        return DatasetInfo(
-            **vars(self.description),
-            flowdc_version="",
-            created_at=self.record.created_at,
-            layout="webdataset",
-            manifests=[ManifestInfo("", "", 0)],
-            settings={},
-            plan_digest=self.record.identity,
-            partition_rows=[],
-        )
-
 
 def open_export(location: str | os.PathLike[str]) -> StoredExport | None:
     """The export at `location`, or the one of which that is a split."""
@@ -170,15 +159,21 @@ def open_export(location: str | os.PathLike[str]) -> StoredExport | None:
     if record := read_record(open_place(place)):
         return StoredExport(place, record)
     root, _, name = place.rpartition("/")
-    if root not in ("", "s3:/") and (record := _record_if_allowed(root)) and name in record.samples:
+    with contextlib.suppress(OSError, StorageError):  # an account may be let into one folder alone
+        record = None if root in ("", "s3:/") else read_record(open_place(root))
+    if record and name in record.samples:
         export = StoredExport(root, record, name)
         if export.format != "webdataset" or export.dataset_of(name):
             return export
     return None
 
 
+def has_users_card(store: Store) -> bool:
+    return bool(store.sizes(CARD_FILE)) and not may_replace(store.read(CARD_FILE))
+
+
 def _delete_card(store: Store) -> None:
-    if store.sizes(CARD_FILE) and may_replace(store.read(CARD_FILE)):
+    if store.sizes(CARD_FILE) and not has_users_card(store):
         store.remove(CARD_FILE)
 
 
@@ -196,33 +191,19 @@ def _delete_written(store: Store, file_format: ExportFormat) -> None:
                 folder.rmdir()
 
 
-def _record_if_allowed(root: str) -> ExportRecord | None:
-    """An account may be let into a dataset's own folder alone."""
-    try:
-        return read_record(open_place(root))
-    except (OSError, StorageError):
-        return None
-
-
 def _upgraded(location: str, record: ExportRecord) -> ExportRecord:
     """Release 0.2 recorded no format and no description, so its files have to tell."""
     splits = [split for split, samples in record.samples.items() if samples] or [NO_SPLIT]
     stores = [open_place(f"{location}/{split}") for split in splits]
-    file_format, description = _examined(next(filter(_has_shards, stores), stores[0]))
+    file_format, description = _examined(next(filter(shard_tables, stores), stores[0]))
     return dataclasses.replace(record, format=file_format, description=description)
-
-
-def _has_shards(store: Store) -> bool:
-    return any(map(stem_of, store.sizes()))
 
 
 def _examined(store: Store) -> tuple[ExportFormat, Description]:
     if store.sizes(INFO_FILE):
-        info = Dataset(store.location).info
-        return "webdataset", Description(info.kind, info.columns, info.classes)
-    names = store.sizes()
-    shards = sorted(name for name in names if name == ledger_name(stem_of(name) or "-"))
-    if shards and (tar := tar_name(str(stem_of(shards[0])))) in names:
+        return "webdataset", Description.of(Dataset(store.location).info)
+    shards = shard_tables(store)
+    if shards and store.sizes(tar := tar_name(str(stem_of(shards[0])))):
         item = next(members(lambda start, size: store.read(tar, start, size)))[0]
         kinds = {suffix: kind for kind, suffix in ITEM_SUFFIXES.items()}
         with open_parquet(store, shards[0]) as file:

@@ -2,25 +2,29 @@
 
 import hashlib
 import io
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from flowdc.format.info import Columns
+from flowdc.format.info import Columns, DatasetInfo
 from flowdc.format.ledger import NO_CLASS, RESERVED_NAMES
+from flowdc.format.marks import hidden_name
 from flowdc.format.names import Kind, ledger_name, stem_of
+from flowdc.format.records import encode_record
 from flowdc.format.secrets import without_secrets
 from flowdc.manager.export.places import deliver
+from flowdc.manager.planning.hidden_classes import EmptiedClasses
+from flowdc.manager.planning.hosts import HostNumbers, distinct_starts
 from flowdc.storage import Store
+from flowdc.storage.ranged import RangedFile
 
 _READ_AHEAD = 1 << 16  # the small columns of a row group come with one request
 
@@ -34,6 +38,17 @@ class Description:
     kind: Kind
     columns: Columns
     classes: list[str]
+    has_pinned_classes: bool = False
+
+    @classmethod
+    def of(cls, info: DatasetInfo) -> "Description":
+        return cls(info.kind, info.columns, info.classes, info.has_pinned_classes)
+
+    def hiding(self, emptied: EmptiedClasses, in_source: set[str]) -> "Description":
+        """Without the names of the `emptied` classes, and those that the source has hidden."""
+        names = self.classes if self.has_pinned_classes else emptied.hidden_among(self.classes)
+        names = [hidden_name(name) if hidden_name(name) in in_source else name for name in names]
+        return replace(self, classes=names)
 
 
 class StoredSplit(ABC):
@@ -50,21 +65,19 @@ class StoredSplit(ABC):
 
     @abstractmethod
     def drop(self, file: str, keys: Keys, scratch: Path) -> None:
-        """Rewrite a data file without these samples and without secrets.
+        """Rewrite a data file without these samples, secrets or the names of hidden classes.
 
         What lists the samples changes last, so that after a kill they are found again.
         """
 
-    def _tables(self) -> list[str]:
-        """The parquet files that are numbered as shards."""
-        names = self.store.sizes()
-        return sorted(name for name in names if name == ledger_name(stem_of(name) or "-"))
-
-    def _as_ledger(self, table: pa.Table) -> pa.Table:
+    def _as_ledger(self, table: pa.Table, file_size: int = 0) -> pa.Table:
         """So that a condition means here what it means in the dataset."""
         columns = dict(zip(table.column_names, table.columns, strict=True))
+        if "size" not in columns:  # as release 0.2 wrote it
+            columns["size"] = pa.repeat(file_size // len(table), len(table))
         roles, classes = self.description.columns, self.description.classes
-        if "class_id" not in columns and pa.types.is_integer(_type_of("label", table)) and classes:
+        has_numbers = "label" in columns and pa.types.is_integer(table["label"].type)
+        if has_numbers and classes and "class_id" not in columns:
             numbers = columns["class_id"] = table["label"]
             known = pc.if_else(pc.equal(numbers, NO_CLASS), None, numbers)
             columns["label"] = pa.array(classes, pa.string()).take(known)
@@ -75,9 +88,10 @@ class StoredSplit(ABC):
             own = name.removeprefix("manifest_")
             if own != name and own not in RESERVED_NAMES:
                 columns[own] = table[name]
-        if "url" in columns:
-            hosts = pc.extract_regex(table["url"], r"://(?:[^/?#]*@)?(?P<host>\[.*?\]|[^/:?#]*)")
-            columns["host"] = pc.utf8_lower(pc.struct_field(hosts, "host"))
+        if "url" in columns and len(table):
+            starts, [places] = distinct_starts([table["url"].combine_chunks()])
+            of_rows = (hosts := HostNumbers()).of(starts)[places]
+            columns["host"] = hosts.names().take(of_rows)
         return pa.table(columns | {"row": table["key"].cast(pa.int64())})
 
     def _drop_rows(self, file: str, keys: Keys, scratch: Path, item: str | None = None) -> int:
@@ -85,6 +99,10 @@ class StoredSplit(ABC):
         left = 0
         with open_parquet(self.store, file) as old:
             schema = old.schema_arrow
+            described = msgspec.json.decode((schema.metadata or {}).get(b"huggingface", "null"))
+            if described and "label" in (features := described["info"]["features"]):
+                features["label"]["names"] = self.description.classes
+                schema = schema.with_metadata({"huggingface": encode_record(described)})
             with pq.ParquetWriter(scratch / file, schema) as new:
                 for group in row_groups(old):
                     kept = group.filter(~np.isin(group["key"].cast(pa.int64()), keys))
@@ -101,11 +119,15 @@ class StoredSplit(ABC):
         return left
 
 
+def shard_tables(store: Store) -> list[str]:
+    """The parquet files that are numbered as shards."""
+    return sorted(name for name in store.sizes() if name == ledger_name(stem_of(name) or "-"))
+
+
 def open_parquet(store: Store, name: str) -> pq.ParquetFile:
     """Only the columns that are read are fetched."""
-    return pq.ParquetFile(
-        io.BufferedReader(_RangedFile(store, name), _READ_AHEAD), pre_buffer=False
-    )
+    file = RangedFile(store, name, store.sizes(name).get(name, 0))
+    return pq.ParquetFile(io.BufferedReader(file, _READ_AHEAD), pre_buffer=False)
 
 
 def row_groups(file: pq.ParquetFile, columns: list[str] | None = None) -> Iterator[pa.Table]:
@@ -118,29 +140,3 @@ def digest_of(chunks: Iterable[bytes]) -> str:
     for chunk in chunks:
         digest.update(chunk)
     return digest.hexdigest()
-
-
-def _type_of(column: str, table: pa.Table) -> pa.DataType:
-    return table[column].type if column in table.column_names else pa.null()
-
-
-class _RangedFile(io.RawIOBase):
-    def __init__(self, store: Store, name: str) -> None:
-        self._store, self._name, self._position = store, name, 0
-        self._size = store.sizes(name).get(name, 0)
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        content = self._store.read(self._name, self._position, len(buffer))
-        buffer[: len(content)] = content
-        self._position += len(content)
-        return len(content)

@@ -23,7 +23,7 @@ from flowdc.format.names import (
     tar_name,
 )
 from flowdc.manager.manifests.sources import Source
-from flowdc.storage.s3_client import is_s3, s3_client, s3_errors, split_s3
+from flowdc.storage.s3_client import is_s3, s3_client, s3_errors, sizes_below, split_s3
 
 # What is taken from a folder. A file that is named outright may be called anything.
 _MANIFEST_NAME = re.compile(
@@ -177,8 +177,7 @@ def _find_on_s3(location: str) -> list[Source]:
         pattern = _WILDCARD.search(key)
         prefix = key[: pattern.start()] if pattern else f"{key}/" if key else ""
         root = prefix.rfind("/") + 1
-        pages = s3_client().get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
-        sizes = {e["Key"]: e["Size"] for page in pages for e in page.get("Contents", ())}
+        sizes = dict(sizes_below(bucket, prefix))
     return [
         Source(f"s3://{bucket}/{name}", size, _folder_values(name[root:]))
         for name, size in sizes.items()

@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from flowdc.errors import InputError
 from flowdc.storage import S3Store, is_s3
+from flowdc.storage.ranged import RangedFile
 from flowdc.text import format_bytes
 
 MAX_UNPACKED_BYTES = 1_000_000_000  # of a compressed file that cannot be read from front to back
@@ -48,7 +49,9 @@ class Source:
         """The bytes of the file, or of the member."""
         with contextlib.ExitStack() as stack:
             if is_s3(self.location):
-                file: Any = stack.enter_context(io.BufferedReader(_S3File(self), _READ_BYTES))
+                folder, _, name = self.location.rpartition("/")
+                ranged = RangedFile(S3Store(folder), name, self.size)
+                file: Any = stack.enter_context(io.BufferedReader(ranged, _READ_BYTES))
             else:
                 file = stack.enter_context(open(self.location, "rb"))
             if self.member:
@@ -86,31 +89,3 @@ def _decompressor(file: BinaryIO) -> Callable[[BinaryIO], Any] | None:
     start = file.read(16)
     file.seek(0)
     return next((opener for mark, opener in _DECOMPRESSORS.items() if re.match(mark, start)), None)
-
-
-class _S3File(io.RawIOBase):
-    def __init__(self, source: Source) -> None:
-        folder, _, self._name = source.location.rpartition("/")
-        self._store = S3Store(folder)
-        self._size = source.size
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        size = max(0, min(len(buffer), self._size - self._position))
-        content = self._store.read(self._name, self._position, size)
-        buffer[: len(content)] = content
-        self._position += len(content)
-        return len(content)
-
-    def readall(self) -> bytes:
-        return self.read(max(0, self._size - self._position)) or b""

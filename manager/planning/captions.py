@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from flowdc.format.captions import captions_column
 from flowdc.manager.manifests import Manifest
 from flowdc.manager.planning.duplicates import Duplicates
 from flowdc.manager.planning.sorter import Sorter
 
-OTHER_CAPTIONS = "other_captions"
 MAX_OTHER_ROWS = 1_000  # for one URL: a site's placeholder image may come with millions
 
 _ROWS_PER_KEY = 1 << 15
@@ -24,9 +24,7 @@ class OtherCaptions:
         self._manifest = manifest
         self._sorter = Sorter(folder, rows // _ROWS_PER_KEY + 1)
         self._captions = _ByRow(table.sort_by("row") for _, table in self._sorter.tables())
-        self.name = OTHER_CAPTIONS
-        while self.name in manifest.schema.names:
-            self.name = f"more_{self.name}"
+        self.name = captions_column(manifest.schema.names)
 
     def gather(self, duplicates: Duplicates) -> None:
         column, done = str(self._manifest.all_captions), 0

@@ -4,6 +4,7 @@ import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +13,13 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from flowdc.files import sync
-from flowdc.format.ledger import DUPLICATE_HINT, FOLDER_HINT, LABEL_HINT, NO_CLASS
-from flowdc.format.names import UNLABELLED_FOLDER
+from flowdc.format.ledger import DUPLICATE_HINT, NO_CLASS
 from flowdc.manager.dataset.plan import PlannedPartition, partition_path
+from flowdc.manager.dataset.writer import NO_DATASET
 from flowdc.manager.manifests import Manifest
 from flowdc.manager.manifests.sizes import row_bytes, spans
-from flowdc.manager.planning.classes import folder_names
 from flowdc.manager.planning.duplicates import RowSet
+from flowdc.manager.planning.rebuilding import ClassHints
 from flowdc.manager.planning.survey import Survey
 from flowdc.settings.manifest import PlanOptions
 
@@ -54,10 +55,8 @@ class PartitionWriter:
         self._options = options
         self._survey = survey
         self._repeats = repeats
-        self._classes = pa.array(survey.classes.names, pa.string())
-        self._folders = None
-        if options.layout == "imagefolder":
-            self._folders = pa.array(folder_names(survey.classes.names), pa.string())
+        labelled = replace(NO_DATASET, columns=manifest.columns, classes=survey.classes.names)
+        self._hints = ClassHints(replace(labelled, layout=options.layout))
 
     def write_all(
         self, groups: Iterable[tuple[int, pa.RecordBatch]], folder: Path
@@ -88,19 +87,12 @@ class PartitionWriter:
             "class_id": rows["class_id"].fill_null(NO_CLASS),
         }
         columns |= {name: rows[name] for name in rows.column_names if name not in columns}
-        if self._manifest.columns.label:
-            columns[LABEL_HINT] = self._classes.take(rows["class_id"])
-        if self._folders is not None:
-            columns[FOLDER_HINT] = self._folders.take(rows["class_id"]).fill_null(UNLABELLED_FOLDER)
+        table = self._hints.added_to(pa.table(columns))
         if self._options.dedupe:
-            columns[DUPLICATE_HINT] = self._repeats.has(rows["row"].to_numpy())
+            table = table.append_column(DUPLICATE_HINT, [self._repeats.has(rows["row"].to_numpy())])
         with pa.OSFile(str(path), "wb") as file:
             pq.write_table(
-                pa.table(columns),
-                file,
-                compression="lz4",
-                use_dictionary=["host"],
-                write_statistics=False,
+                table, file, compression="lz4", use_dictionary=["host"], write_statistics=False
             )
         return PlannedPartition(len(rows), self._main_host(rows["host"].to_numpy()))
 

@@ -1,34 +1,40 @@
 """Finding the rows that a dataset's rules take down, and the marks that keep them out for good."""
 
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from flowdc.errors import InputError
 from flowdc.format.conditions import Condition
-from flowdc.format.ledger import outcome_fields
-from flowdc.format.marks import NO_MARK, Marks, item_marks, url_marks
+from flowdc.format.info import FORMAT_VERSION
+from flowdc.format.ledger import DUPLICATE_HINT, outcome_fields
+from flowdc.format.marks import MARK_TYPE, NO_MARK, Marks, url_marks
 from flowdc.format.outcomes import Reason
 from flowdc.manager.dataset.change import Draft
+from flowdc.manager.dataset.sameness import Mask
 from flowdc.manager.dataset.takedowns import (
+    BARE_URL,
     MARKED_COLUMNS,
     Barred,
     Kind,
     Rule,
     RuleNumbers,
     Takedowns,
-    barring_nothing,
     marks_of,
 )
 from flowdc.manager.dataset.writer import Writer
-from flowdc.manager.planning.hidden_classes import hide_emptied_classes
+from flowdc.manager.planning.hidden_classes import classes_to_publish
 from flowdc.manager.planning.removed_captions import drop_removed_captions
 from flowdc.manager.planning.row_forms import RowForms
 
 _OUTCOME_COLUMNS = frozenset(outcome_fields().names) - {"key"}
+_DIGESTS = ["sha256", "original_sha256"]
 _NUMBERINGS = frozenset(["row", "key", "class_id"])  # they mean other rows in another dataset
 
 
@@ -36,29 +42,8 @@ _NUMBERINGS = frozenset(["row", "key", "class_id"])  # they mean other rows in a
 class Found:
     rows: int = 0
     samples: int = 0  # of those rows, the ones whose item was stored
-    twins: int = 0  # of those rows, the ones that only have the same bytes as a listed URL
+    twins: int = 0  # of those rows, the ones that only repeat another's item
     shared: int = 0  # of those rows, the ones whose item a remaining row has too
-
-
-@dataclass(frozen=True)
-class _Traces:
-    """The marks of some lines of `RowForms.traces`. Only a stored item's redirect counts."""
-
-    rows: NDArray[np.int64]
-    urls: Marks
-    final_urls: Marks
-    items: Marks  # of the host's bytes
-
-    @classmethod
-    def of(cls, lines: pa.Table) -> "_Traces":
-        is_stored = np.asarray(lines["reason"]) == Reason.OK.value
-        originals = item_marks(lines["original_sha256"])
-        return cls(
-            np.asarray(lines["row"]),
-            url_marks(lines["url"]),
-            np.where(is_stored, url_marks(lines["final_url"]), NO_MARK),
-            np.where(originals == NO_MARK, item_marks(lines["sha256"]), originals),
-        )
 
 
 class Search:
@@ -83,36 +68,38 @@ class Search:
         self.forms = RowForms(writer, draft)
         self.unjudged: list[Rule] = []  # their conditions do not fit these columns
         self._conditions = self._compiled()
-        self._matched = [barring_nothing("url")]
+        self.met_marks = np.empty(0, MARK_TYPE)  # all of the rows that `run` has met
 
     @property
     def awaits_outcomes(self) -> bool:
         """Whether some condition can only be judged once a row has been fetched."""
-        return any(map(_needs_outcome, self._conditions.values()))
+        return any(map(needs_outcome, self._conditions.values()))
 
-    def unmatched(self, marks: Marks) -> Marks:
-        """Those of the new rules' marks that `run` has found in no row."""
-        return marks.compress(_joined(self._matched).rules_of(marks) == 0)
+    def run(self, partitions: Iterable[int], classes: list[str] | None = None) -> Found:
+        """Add to the draft what the rules take down in these partitions.
 
-    def run(self, partitions: Iterable[int]) -> Found:
-        """Add to the draft what the rules take down in these partitions."""
+        `classes` are the names that a split of an export is to share with the other splits.
+        """
         hits, listed = [], []
         for index in sorted(set(partitions).intersection(self.forms.partitions)):
             traces = self.forms.traces(index)
-            by_url = self._meeting_marks(traces, ["url", "final_url"])
-            by_item = self._meeting_marks(traces, ["sha256", "original_sha256"])
-            met = [by_url, by_item, self._meeting_shared_urls(index, traces)]
-            met += self._meeting_conditions(index)
+            by_url = _hits(traces, self._before.rules_met(traces.drop_columns(_DIGESTS)))
+            met = [by_url, _hits(traces, self._before.rules_met(traces.select(["row", *_DIGESTS])))]
+            met += [self._meeting_shared_urls(index, traces), *self._meeting_conditions(index)]
             hits += [hit.only(np.isin(hit.values, traces["row"])) for hit in met]
             listed.append(by_url.only(np.isin(by_url.rules, self._new)))
         given = self._before.barred["row"]
-        hit = _joined([*hits, given.only(~self._standing.has_rows(given.values))])
-        was_removed = self._standing.has_rows(hit.values)
-        hit = hit.only(~was_removed | np.isin(hit.rules, self._new))
-        twins = self._twins(_joined(listed), hit)
-        found = self._take_down(_joined([hit, twins]))
-        found.twins = len(np.unique(twins.values))
-        hide_emptied_classes(self._draft, self.forms, self.takedowns)
+        hit = Barred.joined([*hits, given.only(~self._standing.has_rows(given.values))])
+        hit = hit.only(~self._standing.has_rows(hit.values) | np.isin(hit.rules, self._new))
+        whole = Barred.joined([hit, self._repeating(Barred.joined(listed), hit, "item")])
+        if self._draft.info.settings.get("dedupe"):
+            whole = Barred.joined([whole, self._repeating(whole, whole, "url")])
+        found = self._take_down(whole)
+        found.twins = len(np.setdiff1d(whole.values, hit.values))
+        info, conditions = self._draft.revised_info, self._conditions.values()
+        classes = classes or classes_to_publish(info, self.forms, self.takedowns, conditions)
+        if classes != info.classes:
+            self._draft.rename_classes(classes)
         drop_removed_captions(self._draft, self.forms, self.takedowns)
         return found
 
@@ -140,21 +127,13 @@ class Search:
                     conditions[rule.number] = condition
         return conditions
 
-    def _meeting_marks(self, traces: pa.Table, columns: list[str]) -> Barred:
-        found, barred = [], self._before.barred[MARKED_COLUMNS[columns[0]]]
-        for column in columns if len(barred.values) else ():
-            rules = barred.rules_of(marks := marks_of(traces, column))
-            found.append(_hits(traces, rules))
-            self._matched.append(self._matched[0].plus(marks[np.isin(rules, self._new)], 1))
-        return _joined(found)
-
     def _meeting_shared_urls(self, index: int, traces: pa.Table) -> Barred:
         """To an inherited rule every row is new, but its condition tells them apart, if it can."""
         shared = self._before.barred["shared_url"]
         inherited = {rule.number for rule in self._before.rules if rule.inherited_from}
         shared = shared.only(~np.isin(shared.rules, list(inherited & set(self._conditions))))
         if not len(shared.values):
-            return barring_nothing("row")
+            return Barred.joined([])
         rules = shared.rules_of(url_marks(traces["url"]))
         is_new = np.isin(traces["row"], self.forms.new_rows(index))
         return _hits(traces, rules * (is_new | np.isin(rules, list(inherited & set(self._new)))))
@@ -167,60 +146,94 @@ class Search:
         for rows in [planned, *outdated]:
             for number, condition in self._conditions.items():
                 meets = condition.matching(rows)
-                if _needs_outcome(condition) and not (self._is_asked and number in self._new):
+                if needs_outcome(condition) and not (self._is_asked and number in self._new):
                     meets &= np.asarray(rows["reason"].is_valid(), np.bool_)
                 found.append(_hits(rows, meets * np.int32(number)))
         return found
 
-    def _twins(self, listed: Barred, hit: Barred) -> Barred:
-        """The other rows that have the bytes of a row whose URL was listed."""
-        items, twins = [barring_nothing("item")], []
-        for index in self._partitions_with(listed):
-            lines = self.forms.traces(index)
-            traces = _Traces.of(lines.filter(listed.rules_of(np.asarray(lines["row"])) > 0))
-            items.append(items[0].plus(traces.items, listed.rules_of(traces.rows)))
-        barred = _joined(items)
-        for index in self.forms.partitions if len(barred.values) else ():
-            lines = self.forms.traces(index)
-            for column in ("sha256", "original_sha256"):
-                twins.append(_hits(lines, barred.rules_of(marks_of(lines, column))))
-        found = _joined(twins)
+    def _repeating(self, firsts: Barred, hit: Barred, kind: Kind) -> Barred:
+        """The rows not yet `hit` that have the bytes of one of `firsts`, or that repeat its URL.
+
+        With --dedupe a URL's later rows have no sample but the first row's, so they go with it.
+        """
+        columns = ["url"] if kind == "url" else _DIGESTS
+
+        def marked(partitions: list[int], *, are_firsts: bool) -> Iterator[tuple[pa.Table, Marks]]:
+            for lines in map(self.forms.traces, partitions):
+                if kind == "url":
+                    lines = lines.filter(pc.not_equal(lines[DUPLICATE_HINT], are_firsts))
+                if are_firsts:
+                    lines = lines.filter(firsts.rules_of(np.asarray(lines["row"])) > 0)
+                yield from ((lines, marks_of(lines, column)) for column in columns)
+
+        sources = marked(self._partitions_with(firsts), are_firsts=True)
+        marks = (Barred(own, firsts.rules_of(np.asarray(lines["row"]))) for lines, own in sources)
+        barred = Barred.joined(marks, kind)
+        others = marked(self.forms.partitions if len(barred.values) else [], are_firsts=False)
+        found = Barred.joined(_hits(lines, barred.rules_of(own)) for lines, own in others)
         return found.only((hit.rules_of(found.values) == 0) & ~self._before.has_rows(found.values))
 
     def _take_down(self, hit: Barred) -> Found:
-        found, draft, gone = Found(), self._draft, []
+        found, draft, gone = Found(), self._draft, defaultdict[str, list[NDArray[Any]]](list)
         for index in self._partitions_with(hit):
             lines = self.forms.traces(index)
             lines = lines.filter(hit.rules_of(np.asarray(lines["row"])) > 0)
-            gone.append(traces := _Traces.of(lines))
-            is_new = ~self._standing.has_rows(traces.rows)
+            rows = np.asarray(lines["row"])
             reasons = np.asarray(lines["reason"].fill_null(Reason.TAKEN_DOWN.value))
-            found.rows += len(np.unique(traces.rows[is_new]))
-            found.samples += len(np.unique(traces.rows[is_new & (reasons == Reason.OK.value)]))
+            is_new, is_stored = ~self._standing.has_rows(rows), reasons == Reason.OK.value
+            found.rows += len(np.unique(rows[is_new]))
+            found.samples += len(np.unique(rows[is_new & is_stored]))
             if (reasons[is_new] != Reason.TAKEN_DOWN.value).any():
                 draft.rewrites.add(index)
-        takedowns = self._before.plus("row", hit.values, hit.rules)
+            marks = {column: marks_of(lines, column) for column in MARKED_COLUMNS}
+            for name, values in (marks | {"row": rows, "is_stored": is_stored}).items():
+                gone[name].append(values)
+        self.takedowns = self._before.plus("row", hit.values, hit.rules)
         if gone:
-            columns = zip(*(vars(traces).values() for traces in gone), strict=True)
-            traces = _Traces(*map(np.concatenate, columns))
-            shared = self._shared(traces, takedowns)
-            found.shared = len(np.unique(traces.rows[np.isin(traces.items, shared)]))
-            takedowns = _marked(takedowns, traces, hit.rules_of(traces.rows), shared)
-        self.takedowns = takedowns
-        if (len(takedowns), takedowns.rules) != self._stored:
+            found.shared = self._bar({name: np.concatenate(gone[name]) for name in gone}, hit)
+        takedowns = self.takedowns
+        is_plain_text = takedowns and draft.info.format_version < FORMAT_VERSION
+        if is_plain_text or (len(takedowns), takedowns.rules) != self._stored:
             draft.takedowns = takedowns
         draft.lost_items += found.samples
         return found
 
-    def _shared(self, gone: _Traces, takedowns: Takedowns) -> Marks:
-        """The marks of the rows that go which a remaining row has too."""
-        marks = np.unique(np.concatenate([gone.urls, gone.final_urls, gone.items]))
+    def _bar(self, gone: dict[str, NDArray[Any]], hit: Barred) -> int:
+        """Bar the URLs and bytes of the rows that go, but not those that a remaining row has too.
+
+        `gone` has the marks of their traces. Returns how many of the rows share their item.
+        """
+        rows, urls, is_stored = gone["row"], gone["url"], gone["is_stored"]
+        self.met_marks = np.unique(np.concatenate([gone[column] for column in MARKED_COLUMNS]))
+        rules, shared = hit.rules_of(rows), self._of_remaining_rows(self.met_marks)
+        is_shared = np.isin(urls, shared)
+        self.takedowns = self.takedowns.plus("shared_url", urls[is_shared], rules[is_shared])
+        # A row with the same URL may not have been fetched yet, and would then get the same item.
+        is_alone = ~np.isin(rows, rows[is_shared])
+        # A row without bytes to bar is barred under any token, unless tokens tell URLs apart.
+        _, firsts = np.unique(urls, return_index=True)
+        bare, counts = np.unique(gone[BARE_URL][firsts], return_counts=True)
+        needs_bare = np.isin(gone[BARE_URL], bare[counts == 1]) & ~np.isin(rows, rows[is_stored])
+        originals = gone["original_sha256"]
+        items = np.where(originals == NO_MARK, gone["sha256"], originals)  # the host's bytes
+        barring: list[tuple[Kind, Marks, Mask]] = [
+            ("url", urls, is_alone),
+            ("url", gone[BARE_URL], is_alone & needs_bare),
+            ("url", gone["final_url"], is_alone & is_stored),  # a failure's may be an error page
+            ("item", items, is_alone),
+        ]
+        for kind, marks, applies in barring:
+            which = applies & ~np.isin(marks, shared)
+            self.takedowns = self.takedowns.plus(kind, marks[which], rules[which])
+        return len(np.unique(rows[np.isin(items, shared)]))
+
+    def _of_remaining_rows(self, marks: Marks) -> Marks:
+        """`marks` are in ascending order."""
         is_shared = np.zeros(len(marks), np.bool_)
-        for index in self.forms.partitions:
-            lines = self.forms.traces(index)
-            lines = lines.filter(~takedowns.has_rows(lines["row"]))
+        for lines in map(self.forms.traces, self.forms.partitions):
+            remaining = lines.filter(~self.takedowns.has_rows(lines["row"]))
             for column in MARKED_COLUMNS:
-                theirs = marks_of(lines, column)
+                theirs = marks_of(remaining, column)
                 places = marks.searchsorted(theirs, "right") - 1
                 is_shared[places[marks[places] == theirs]] = True
         return marks.compress(is_shared & (marks != NO_MARK))
@@ -233,30 +246,9 @@ class Search:
         ]
 
 
-def _marked(takedowns: Takedowns, gone: _Traces, rules: RuleNumbers, shared: Marks) -> Takedowns:
-    """Bar the URLs and bytes of the rows that go, but not the `shared` ones."""
-    has_shared_url = np.isin(gone.urls, shared)
-    takedowns = takedowns.plus("shared_url", gone.urls[has_shared_url], rules[has_shared_url])
-    # A row with the same URL may not have been fetched yet, and would then get the same item.
-    is_alone = ~np.isin(gone.rows, gone.rows[has_shared_url])
-    for values in (gone.urls, gone.final_urls, gone.items):
-        which = is_alone & ~np.isin(values, shared)
-        kind: Kind = "item" if values is gone.items else "url"
-        takedowns = takedowns.plus(kind, values[which], rules[which])
-    return takedowns
-
-
-def _needs_outcome(condition: Condition) -> bool:
+def needs_outcome(condition: Condition) -> bool:
     return bool(_OUTCOME_COLUMNS.intersection(condition.columns))
 
 
 def _hits(lines: pa.Table, rules: RuleNumbers) -> Barred:
-    return barring_nothing("row").plus(np.asarray(lines["row"])[rules > 0], rules[rules > 0])
-
-
-def _joined(parts: list[Barred]) -> Barred:
-    first, *others = parts or [barring_nothing("row")]
-    if not others:
-        return first
-    values, rules = [part.values for part in others], [part.rules for part in others]
-    return first.plus(np.concatenate(values), np.concatenate(rules))
+    return Barred.joined([Barred(np.asarray(lines["row"]), rules).only(rules > 0)])

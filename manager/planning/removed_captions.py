@@ -1,14 +1,10 @@
-"""With --dedupe, a row's caption is also in its URL's first row. A takedown reaches it there."""
+"""Taking the captions of removed rows out of the rows that --dedupe has gathered them in."""
 
-from collections import defaultdict
-
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowdc.format.ledger import DUPLICATE_HINT
+from flowdc.format.captions import RemovedCaptions
 from flowdc.manager.dataset.change import Draft
 from flowdc.manager.dataset.takedowns import Takedowns
-from flowdc.manager.planning.captions import OTHER_CAPTIONS
 from flowdc.manager.planning.rebuilding import with_column
 from flowdc.manager.planning.row_forms import RowForms
 from flowdc.worker.shard.partition import read_partition
@@ -16,24 +12,17 @@ from flowdc.worker.shard.partition import read_partition
 
 def drop_removed_captions(draft: Draft, forms: RowForms, takedowns: Takedowns) -> None:
     names = forms.planned(forms.partitions[0]).column_names if forms.partitions else []
-    gathered = [name for name in names if name.replace("more_", "") == OTHER_CAPTIONS]
-    if not (gathered and DUPLICATE_HINT in names and (own := draft.revised_info.columns.caption)):
+    if not (column := (removed := RemovedCaptions(draft.revised_info, names)).column):
         return
-    column, removed = max(gathered, key=len), defaultdict[str, set[str]](set)
     for index in forms.partitions:
-        rows = forms.planned(index, ["row", "url", own])
-        for row in rows.filter(takedowns.has_rows(rows["row"])).to_pylist():
-            removed[row["url"]].update(row[own] if isinstance(row[own], list) else [row[own]])
-    for index in forms.partitions if removed else ():
-        rows = forms.planned(index, ["url", column])
-        if not pc.any(pc.is_in(rows["url"], pa.array(removed, pa.string()))).as_py():
-            continue
-        before = rows[column].to_pylist()
-        after = [
-            [text for text in texts or () if text not in removed.get(url, ())] or None
-            for url, texts in zip(rows["url"].to_pylist(), before, strict=True)
-        ]
-        if after != before:
-            whole, cells = read_partition(draft.partition_path(index)), rows[column].type
-            draft.write_partition(index, with_column(whole, column, pa.array(after, cells)))
+        rows = forms.planned(index, ["row", "url", *removed.sources])
+        removed.add(rows.filter(takedowns.has_rows(rows["row"])))
+    for index in forms.partitions:
+        rows = forms.planned(index, ["row", "url", column])
+        # A row that is taken down keeps its own, for the case that its rule is lifted.
+        urls = pc.if_else(takedowns.has_rows(rows["row"]), None, rows["url"])
+        rows = with_column(rows, "url", urls)
+        if (left := removed.taken_from(rows)) is not rows:
+            whole = read_partition(draft.partition_path(index))
+            draft.write_partition(index, with_column(whole, column, left[column]))
             draft.rewrites.add(index)

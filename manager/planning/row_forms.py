@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from flowdc.format.dataset import is_stored
 from flowdc.format.ledger import (
     DUPLICATE_HINT,
     VOID_HINT,
@@ -17,17 +18,17 @@ from flowdc.format.ledger import (
     without_hints,
 )
 from flowdc.format.names import sample_key
-from flowdc.format.outcomes import Reason
-from flowdc.format.secrets import public_urls, without_secrets
+from flowdc.format.secrets import bare_urls, public_urls, without_secrets
 from flowdc.manager.dataset.change import Draft
 from flowdc.manager.dataset.sameness import Mask, differing_cells
-from flowdc.manager.dataset.takedowns import MARKED_COLUMNS
+from flowdc.manager.dataset.takedowns import BARE_URL, MARKED_COLUMNS
 from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.planning.rebuilding import rows_from_ledgers, with_column
 from flowdc.worker.shard.partition import read_partition
 
 _TRACES = pa.schema(
-    {"row": pa.int64(), "reason": pa.string()} | dict.fromkeys(MARKED_COLUMNS, pa.string())
+    {"row": pa.int64(), "reason": pa.string(), DUPLICATE_HINT: pa.bool_()}
+    | dict.fromkeys(MARKED_COLUMNS, pa.string())
 )
 
 
@@ -72,8 +73,8 @@ class RowForms:
 
     def traces(self, index: int) -> pa.Table:
         """Every URL and digest that a row has: a line for its plan, and one for each ledger's."""
-        planned = self.planned(index, ["row", "url"])
-        tables = [_TRACES.empty_table(), planned]
+        planned = self.planned(index, ["row", "url", DUPLICATE_HINT])
+        tables = [_TRACES.empty_table(), planned.append_column(BARE_URL, bare_urls(planned["url"]))]
         for _, lines in self._writer.shards.ledgers(index, _TRACES.names):
             places = pc.index_in(lines["row"], planned["row"])
             is_other = differing_cells(lines["url"], planned["url"].take(places))
@@ -101,14 +102,10 @@ class RowForms:
             is_new |= differing_cells(before[DUPLICATE_HINT], after[DUPLICATE_HINT])
         return np.asarray(after["row"])[is_new]
 
-    def failed_rows(self, index: int, reason: Reason | None = None) -> NDArray[np.int64]:
-        """The keys of those that some ledger has without an item, for any reason or for this."""
-        keys = [np.empty(0, np.int64)]
-        for _, lines in self._writer.shards.ledgers(index, ["row", "reason"]):
-            reasons = np.asarray(lines["reason"])
-            has_failed = reasons == reason.value if reason else reasons != Reason.OK.value
-            keys.append(np.asarray(lines["row"])[has_failed])
-        return np.concatenate(keys)
+    def failed_rows(self, index: int) -> NDArray[np.int64]:
+        """The keys of those that some ledger has without an item."""
+        ledgers = self._writer.shards.ledgers(index, ["row", "reason"])
+        return np.concatenate([np.asarray(lines["row"])[~is_stored(lines)] for _, lines in ledgers])
 
     def ask_again(self, index: int, which: Mask) -> None:
         """Make the failures of these rows void, so that the rewrite leaves them to be fetched."""

@@ -5,11 +5,13 @@ import dataclasses
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from flowdc.errors import InputError
-from flowdc.format.conditions import Condition
+from flowdc.format.conditions import ledger_condition
 from flowdc.format.dataset import Dataset
 from flowdc.format.info import FORMAT_VERSION
+from flowdc.format.ledger import REFUSAL
 from flowdc.format.names import INFO_FILE, ledger_name
 from flowdc.format.outcomes import Reason
 from flowdc.format.secrets import without_secrets
@@ -17,9 +19,8 @@ from flowdc.format.summary import Summary
 from flowdc.manager.dataset.change import Change, Draft
 from flowdc.manager.dataset.damaged import purge_taken_down
 from flowdc.manager.dataset.sameness import differing_cells
-from flowdc.manager.dataset.takedowns import Rule, Takedowns
+from flowdc.manager.dataset.takedowns import Barred, Rule, Takedowns
 from flowdc.manager.dataset.writer import Writer
-from flowdc.manager.planning.hidden_classes import hide_emptied_classes
 from flowdc.manager.planning.removal_search import Search
 from flowdc.manager.planning.row_forms import RowForms
 from flowdc.storage import open_store
@@ -34,7 +35,7 @@ def upheld(writer: Writer, change: Change) -> Change:
     if counts:
         _ask_with_new_signatures(writer, draft)
     takedowns, inherited = _with_inherited(writer)
-    if takedowns and (written or inherited):
+    if takedowns and (written or inherited or draft.info.format_version < FORMAT_VERSION):
         search = Search(writer, draft, takedowns, inherited)
         found = search.run(search.forms.partitions if inherited else written)
         if counts:
@@ -50,25 +51,34 @@ def upheld(writer: Writer, change: Change) -> Change:
 
 
 def uphold_after_fetching(writer: Writer) -> bool:
-    """Apply the conditions that are about outcomes. Returns whether that left shards to rewrite."""
+    """Apply the rules to the rows' outcomes. Returns whether that left shards to rewrite."""
     if writer.is_export or not writer.takedowns:
         return False
-    if any(rule.where for rule in writer.takedowns.rules):
-        search = Search(writer, draft := writer.draft(), writer.takedowns)
-        if search.awaits_outcomes and (found := search.run(search.forms.partitions)).rows:
-            draft.lost_items = 0  # the user agreed to this with the rule
-            writer.commit(draft.finish())
-            writer.notices.append(
-                f"{found.rows:,} fetched row(s) meet a takedown, and are removed."
-            )
-    refused = sum(shard.failures.get(Reason.TAKEN_DOWN, 0) for shard in writer.shards.summaries())
-    if refused > len(writer.takedowns.removed_rows):  # tasks have met barred bytes under new URLs
-        forms = RowForms(writer, draft := writer.draft())
-        hide_emptied_classes(draft, forms, writer.takedowns, has_fetched=True)
-        if draft.is_revision:
-            writer.commit(draft.finish())
+    takedowns = with_refused_rows(writer)
+    has_refused = len(takedowns) > len(writer.takedowns)
+    if has_refused or any(rule.where for rule in takedowns.rules):
+        search = Search(writer, draft := writer.draft(), takedowns)
+        if has_refused or search.awaits_outcomes:
+            found = search.run(search.forms.partitions if search.awaits_outcomes else ())
+            if found.rows:
+                draft.lost_items = 0  # the user agreed to this with the rule
+                writer.commit(draft.finish())
+                writer.notices.append(f"{found.rows:,} fetched row(s) meet a takedown.")
     purge_taken_down(writer.folder, writer.takedowns)
     return writer.awaits_rewrites
+
+
+def with_refused_rows(writer: Writer) -> Takedowns:
+    """The dataset's, with the rows at which a task met barred bytes or a barred redirect."""
+    found, numbers = [], [rule.number for rule in writer.takedowns.rules]
+    for shard in writer.shards.summaries():
+        if Reason.TAKEN_DOWN in shard.failures:
+            lines = writer.dataset.ledger(shard.stem, ["row", "error_message"])
+            named = pc.struct_field(pc.extract_regex(lines["error_message"], REFUSAL), "rule")
+            rules = np.asarray(named.cast(pa.int32()).fill_null(0))
+            found.append(Barred(np.asarray(lines["row"]), rules).only(np.isin(rules, numbers)))
+    refused = Barred.joined(found)
+    return writer.takedowns.plus("row", refused.values, refused.rules)
 
 
 def clean_earlier_format(writer: Writer, draft: Draft) -> None:
@@ -88,9 +98,6 @@ def clean_earlier_format(writer: Writer, draft: Draft) -> None:
             f"{len(telling):,} shard(s) of an earlier release are rewritten without URL signatures "
             "and without the traces of removed rows."
         )
-    if writer.takedowns and draft.takedowns is None:
-        draft.takedowns = writer.takedowns
-        hide_emptied_classes(draft, RowForms(writer, draft), writer.takedowns)
     has_condition = any(choice.where for choice in draft.info.manifests[-1].choices)
     is_finished = writer.dataset.is_finished(writer.shards.summaries())
     if draft.is_revision or has_condition or not is_finished:
@@ -133,14 +140,10 @@ def _ask_with_new_signatures(writer: Writer, draft: Draft) -> None:
 
 def _has_fitted(rule: Rule, writer: Writer) -> bool:
     """Whether its condition suits the columns that the dataset has had until now."""
-    if rule.where is None or not (shards := writer.shards.summaries()):
-        return False
-    ledger = writer.dataset.ledger(shards[0].stem)
-    try:
-        Condition(rule.where, ledger.schema, lambda _: iter([ledger]))
-    except InputError:
-        return False
-    return True
+    if rule.where is not None and (shards := writer.shards.summaries()):
+        with contextlib.suppress(InputError):
+            return bool(ledger_condition(writer.dataset, rule.where, shards[:1]))
+    return False
 
 
 def _unchecked(rule: Rule) -> str:

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-import numpy as np
-
+from flowdc.manager.dataset.takedowns import Barred
 from flowdc.manager.dataset.writer import Writer
 from flowdc.protocol.blocklist import write_blocklist
 
@@ -15,6 +14,7 @@ def blocklist_of(writer: Writer) -> Path | None:
         return None
     if not (path := scratch / f"blocklist-{info.revision}-{info.takedowns}").exists():
         scratch.mkdir(exist_ok=True)
-        barred = writer.takedowns.barred
-        write_blocklist(path, np.concatenate([barred["url"].values, barred["item"].values]))
+        by_kind = writer.takedowns.barred
+        barred = Barred.joined([by_kind["url"], by_kind["item"]], "url")
+        write_blocklist(path, barred.values, barred.rules)
     return path if path.stat().st_size else None

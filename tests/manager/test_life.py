@@ -2,7 +2,7 @@
 
 The dataset must always end as a plain model says: each row has the item of its URL, or else, if
 that is dead, the sample that it had before. No sample changes its split or class, and no file that
-would be published has a signature, or a trace of a row that was taken down.
+would be published has a signature, a condition, or a trace of a row that was taken down.
 """
 
 import base64
@@ -51,7 +51,7 @@ class Life:
     def add_rows(self, ids):
         for id in ids:
             row = {
-                "label": ["cat", "owl"][id % 2],
+                "label": f"sort{id % 7}x",
                 "caption": f"photo {id}.",
                 "maker": f"maker {id % 7}.",
             }
@@ -147,6 +147,7 @@ class Life:
         for path, count in self.origin.seen.items():
             assert path in self.dead or count <= 1 + self.asked_before_kills[path]
         self.steady.check(self.out)
+        flowdc.report(self.out)
         assert not published_traces(self.out, *self.traces)
 
 
@@ -155,7 +156,9 @@ def test_a_dataset_loses_and_swaps_no_item(origin, tmp_path, seed):
     chance = random.Random(seed)
     life, out = Life(chance, origin, tmp_path), tmp_path / "out"
     hashed = {"hash_col": "md5"} if life.has_md5 else {}
-    flowdc.download(life.save_manifest(), out, chunk_size=8, **hashed, **OPTIONS)
+    flowdc.download(
+        life.save_manifest(), out, chunk_size=8, where="maker != 'SECRET'", **hashed, **OPTIONS
+    )
     life.expect_download()
     life.check()
     # Its name begins as the dataset's does, so that a kill may fall into its change too.
@@ -177,6 +180,9 @@ def test_a_dataset_loses_and_swaps_no_item(origin, tmp_path, seed):
             life.withdrawn = life.rows[ids[0]]["maker"]
             life.taken_down.update(ids)
             life.traces.add(life.withdrawn)
+            sort = f"sort{ids[0] % 7}x"  # only this maker has pictures of that class
+            if any(row["label"] == sort for row in life.rows.values()):
+                life.traces.add(sort)
             life.expect_takedowns()
             where = f"maker = '{life.withdrawn}'"
             (listed := tmp_path / "urls.txt").write_text("\n".join(urls))

@@ -7,7 +7,7 @@ import pytest
 import flowdc
 from flowdc.cli import main
 from flowdc.loaders import ShardDataset
-from tests.support.exported import traces
+from tests.support.exported import places, traces
 from tests.support.living import assert_holds, fetch, photo_rows, stock_samples
 from tests.support.origin import photo, redirect, reply
 from tests.support.tokens import make_loader
@@ -172,10 +172,49 @@ def test_a_removed_duplicates_caption_leaves_the_row_that_gathered_it(origin, tm
     rows, out = photo_rows(origin, range(4)), tmp_path / "out"
     rows[1]["url"] = rows[2]["url"] = rows[0]["url"]
     fetch(rows, out, dedupe=True)
+    flowdc.export(out, before := tmp_path / "before", format="parquet", **QUICK)
     flowdc.remove(out, where="caption = 'photo 1'", **QUICK)
+    flowdc.export(out, after := tmp_path / "after", format="parquet", **QUICK)
+    flowdc.remove(out, where="false", **QUICK)
+    assert (sorted(places(before)), sorted(places(after))) == ([3], [0, 3])
     assert not published_traces(out, "photo 1") and published_traces(out, "photo 2")
     fetch(rows + photo_rows(origin, [4]), out, update=True)
     assert not published_traces(out, "photo 1") and published_traces(out, "photo 2")
+
+
+def test_a_deduped_picture_takes_its_later_rows_along_until_it_is_lifted(origin, tmp_path):
+    rows, out = photo_rows(origin, range(4)), tmp_path / "out"
+    rows[1]["url"] = rows[2]["url"] = rows[0]["url"]
+    fetch(rows, out, dedupe=True)
+    removal = flowdc.remove(out, where="caption = 'photo 0'", **QUICK)
+    assert (removal.rows, removal.samples, removal.twins) == (3, 1, 2)
+    assert not published_traces(out, "/0.jpg", "photo 1", photo(0))
+    flowdc.lift(out, 1, **QUICK)
+    assert fetch(rows, out, dedupe=True).reasons == {"duplicate": 2}
+    assert "photo 2" in stock_samples(out)[0]["json"]["metadata"]
+
+
+def test_every_caption_of_a_removed_list_leaves(origin, tmp_path):
+    rows = photo_rows(origin, range(3), caption=lambda n: [f"one {n}", f"two {n}"])
+    rows = [row | {"url": rows[0]["url"], "other_captions": "mine"} for row in rows]
+    fetch(rows, tmp_path, dedupe=True, caption_col="caption")
+    flowdc.remove(tmp_path, where="row = 1", **QUICK)
+    assert not published_traces(tmp_path, "one 1", "two 1")
+    assert published_traces(tmp_path, "two 2")
+
+
+def test_a_row_without_an_item_stays_out_under_a_token_that_names_none(origin, tmp_path):
+    def rows(token, count):
+        paths = [f"photo/0.jpg?token={token}", *(f"get?token={n}" for n in range(count))]
+        return [{"url": f"{origin.url}/{path}"} for path in paths]
+
+    origin.answers |= {f"/get?token={n}": [reply(200, photo(n))] for n in (1, 2)}
+    origin.answers |= {path: [reply(404)] for path in ("/photo/0.jpg?token=a", "/get?token=0")}
+    fetch(rows("a", 2), tmp_path)
+    assert flowdc.remove(tmp_path, where="status != 'success'", **QUICK).rows == 2
+    status = fetch(rows("b", 3), tmp_path, update=True)
+    assert (status.successes, status.reasons) == (2, {"taken_down": 2})
+    assert not origin.seen["/photo/0.jpg?token=b"]
 
 
 def test_a_class_stays_hidden_when_its_picture_is_offered_under_another_url(origin, tmp_path):
@@ -185,6 +224,8 @@ def test_a_class_stays_hidden_when_its_picture_is_offered_under_another_url(orig
     flowdc.remove(out, urls=[rows[0]["url"]], **QUICK)
     assert fetch(rows, out, update=True).successes == 1
     assert not published_traces(out, "person True")
+    assert [rule.rows for rule in flowdc.takedowns(out)] == [2]
+    assert flowdc.lift(out, 1, **QUICK).freed == 2 and fetch(rows, out).successes == 3
 
 
 def test_an_export_follows_an_update_and_passes_the_takedown_on(origin, tmp_path):

@@ -82,8 +82,10 @@ def _rows(parquet):
 
 
 def _readings(name, content):
+    yield name.encode()
     yield content
     if name.endswith(".parquet"):
+        yield repr(pq.read_schema(io.BytesIO(content)).metadata).encode()
         for row in _rows(content):
             yield repr(row).encode()
             if isinstance(row.get("image"), dict):

@@ -83,8 +83,8 @@ class ShardWriter:
         lock_until_closed(self._journal)  # the manager salvages only the folders of dead tasks
 
     def add_success(self, position: int, item: Item, history: History) -> None:
-        if self._blocklist and _is_blocked(item, history, self._blocklist):
-            self.add_failure(position, Reason.TAKEN_DOWN, "", history)
+        if self._blocklist and (rule := _rule_against(item, history, self._blocklist)):
+            self.add_failure(position, Reason.TAKEN_DOWN, f"rule {rule}", history)
             return
         entry = self._entry(position, Reason.OK, history)
         key, size = entry["key"], len(item.body)
@@ -117,8 +117,8 @@ class ShardWriter:
         self._record(entry)
 
     def add_failure(self, position: int, reason: Reason, message: str, history: History) -> None:
-        if self._blocklist and self._blocklist.has_url(history.final_url):
-            reason = Reason.TAKEN_DOWN
+        if self._blocklist and (rule := self._blocklist.rule_against(history.final_url)):
+            reason, message = Reason.TAKEN_DOWN, f"rule {rule}"
         entry = self._entry(position, reason, history)
         entry["error_message"] = printable(message[:_MAX_MESSAGE_LENGTH])
         if history.declared_size is not None:
@@ -204,8 +204,6 @@ class ShardWriter:
             self.flush()
 
 
-def _is_blocked(item: Item, history: History, blocklist: Blocklist) -> bool:
-    if blocklist.has_url(history.final_url):
-        return True
+def _rule_against(item: Item, history: History, blocklist: Blocklist) -> int:
     original = (item.image_fields or item.ledger_fields or {}).get("original_sha256")
-    return item.sha256 in blocklist or bool(original and original in blocklist)
+    return blocklist.rule_against(history.final_url, item.sha256, original)

@@ -63,11 +63,8 @@ def revise(writer: Writer, draft: Draft, wanted: Wanted) -> Revised:
         dealer.deal(matcher.fates(), is_partial=count < wanted.plan.rows)
     counts, new = dealer.changes(), dealer.info
     # A part of the manifest has the column types of the whole.
-    types = (
-        recorded_types(wanted.manifest.schema, lambda _: wanted.partitions())
-        if record.choices
-        else {}
-    )
+    schema = wanted.manifest.schema
+    types = recorded_types(schema, lambda _: wanted.partitions()) if record.choices else {}
     record = dataclasses.replace(record, types=types)
     next_key = old.key_count + counts.new if record.is_update else record.rows
     draft.revise(

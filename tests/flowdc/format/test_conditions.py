@@ -244,3 +244,11 @@ def test_a_loader_widens_a_type_for_a_shard_that_arrives_later(tmp_path):
     summary.write_bytes(content)
     later = early.with_shards(early.available_shards())
     assert (len(later.shard_names), len(later)) == (2, 1)
+
+
+def test_text_that_is_not_utf_8_can_be_compared_and_grouped(tmp_path):
+    notes = pa.array([b"caf\xe9 \xff", b" a"]).view(pa.string())
+    assert chosen("trim(note) = 'a'", pa.table({"note": notes})) == [1]
+    items = [image_bytes((0, 0, 0)), image_bytes((9, 99, 9))]
+    dataset = ShardDataset(make_dataset(tmp_path, items, columns={"note": notes}))
+    assert len(dataset.split([1], group_by="note")[0]) == 2

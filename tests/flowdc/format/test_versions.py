@@ -80,6 +80,13 @@ def test_a_revised_dataset_opens_and_resumes(origin, tmp_path, monkeypatch, name
     assert json.loads((out / "dataset.json").read_text())["format_version"] == 3
 
 
+def test_what_is_read_from_an_uncleaned_dataset_has_no_removed_row(tmp_path):
+    out = shutil.copytree(VERSION_2 / "finished", tmp_path / "out")
+    lines = flowdc.read_ledger(out).to_csv()
+    assert "taken_down" in lines and not any(t in lines for t in ("a request", "/4.jpg", "photo 4"))
+    assert "earlier release" in flowdc.remove(out, where="row = 1", dry_run=True).unreached[0]
+
+
 def test_fields_and_reasons_of_a_later_release_are_ignored(tmp_path):
     out = shutil.copytree(VERSION_1 / "finished", tmp_path / "out")
     info = json.loads((out / "dataset.json").read_text())

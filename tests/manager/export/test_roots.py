@@ -7,6 +7,7 @@ import pytest
 
 import flowdc
 from flowdc.cli import main
+from flowdc.loaders import ShardDataset
 from tests.support.datasets import image_bytes, make_dataset
 
 pytestmark = pytest.mark.slow
@@ -53,3 +54,18 @@ def test_the_report_of_a_root_links_to_one_for_each_split(tmp_path, request, mon
     index = tmp_path / ("out-report.html" if is_on_s3 else "out/report.html")
     pages = [index.parent / link for link in re.findall('href="(.*?)"', index.read_text())]
     assert [re.findall("<h1>(.*)</h1>", page.read_text()) for page in pages] == [["a"], ["b"]]
+
+
+def test_an_export_in_img2datasets_format_is_split_as_its_source_is(tmp_path):
+    def parts(location, **options):
+        split = ShardDataset(location).split([0.5, 0.5], **options)
+        return [sorted(sample["__key__"] for sample in part) for part in split]
+
+    source = make_dataset(tmp_path / "set", PICTURES, columns={"maker": [0, 1, 2, 3, 4, 5] * 2})
+    flowdc.export(source, out := tmp_path / "all", format="img2dataset", shuffle=True, quiet=True)
+    flowdc.remove(source, where="row = 2", quiet=True, processes=1)
+    assert parts(out) == parts(source)
+    assert parts(out, group_by="maker") == parts(source, group_by="maker")
+    exported(tmp_path, tmp_path / "halves", "img2dataset")
+    again = ShardDataset(source).split([0.5, 0.5])[0].split([0.5, 0.5])
+    assert parts(tmp_path / "halves/a") == [part.column("key").to_pylist() for part in again]

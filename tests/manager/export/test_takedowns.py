@@ -9,7 +9,8 @@ import pytest
 
 import flowdc
 from flowdc.cli import main
-from flowdc.format.exports import ExportNote, note_export
+from flowdc.format.dataset import Dataset
+from flowdc.format.exports import ExportNote, ExportNotes
 from flowdc.format.info import read_info
 from flowdc.manager.dataset.state import locked
 from flowdc.storage import S3Store, open_store
@@ -23,19 +24,21 @@ pytestmark = pytest.mark.slow
 COUNT, GONE = 14, 13
 PICTURES = [image_bytes((18 * n, 0, 0)) for n in range(COUNT)]
 URL, WHY = f"http://127.0.0.1/{GONE}", "asked by Jane"
-TRACES = (PICTURES[GONE], URL, f"scene {GONE}", f"Person {GONE}", WHY)
+TRACES = (PICTURES[GONE], URL, f"scene {GONE}", f"Person {GONE}", "elf owl", "elf_owl", WHY)
 QUIET = {"quiet": True, "processes": 1}
 SPLIT = {"split": "a=0.5,b=0.5"}
 
 
 @pytest.fixture
 def source(tmp_path, monkeypatch):
-    """The sample that is to go is alone in the first class, and the card names its author."""
+    """The sample that is to go is alone in the second class, and the card names its author."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    labels = ["ash" if n == GONE else ["elm", "oak"][n % 2] for n in range(COUNT)]
+    labels = ["elf owl" if n == GONE else ["ash", "oak"][n % 2] for n in range(COUNT)]
     creators = [f"Person {n if n == GONE else 0}" for n in range(COUNT)]
     captions = [f"scene {n}" for n in range(COUNT)]
-    return make_dataset(tmp_path / "set", PICTURES, labels, captions, {"creator": creators})
+    folder = make_dataset(tmp_path / "set", PICTURES, labels, captions, {"creator": creators})
+    ExportNotes.of(Dataset(folder)).mark_of_origin.mkdir(parents=True)
+    return folder
 
 
 def export(source, out, **options):
@@ -75,7 +78,7 @@ def test_a_sample_leaves_an_export_and_stays_out(source, tmp_path, request, file
 @pytest.mark.parametrize("file_format", FORMATS[1:])
 def test_conditions_and_digests_mean_what_they_mean_in_the_dataset(source, tmp_path, file_format):
     others = export(source, out := tmp_path / "out", format=file_format, shard_size=1)
-    where = "label = 'ash' AND class_id = 0 AND row = 13 AND host = '127.0.0.1' AND size > 0"
+    where = "label = 'elf owl' AND class_id = 1 AND row = 13 AND host = '127.0.0.1' AND size > 0"
     assert flowdc.remove(out, where=where, dry_run=True).samples == 1
     with pytest.raises(flowdc.InputError, match="--yes"):
         flowdc.remove(out, where="true")
@@ -111,8 +114,8 @@ def test_what_is_out_of_reach_is_named_and_left_alone(source, tmp_path, capsys):
     shutil.rmtree(tmp_path / "replaced")
     stranger = make_dataset(tmp_path / "stranger", PICTURES[::-1])
     flowdc.export(stranger, tmp_path / "replaced", format="parquet", **QUIET)
-    files, info = published_files(tmp_path / "replaced"), read_info(open_store(source))
-    note_export(info, ExportNote(str(source), "clients/*/set", is_federated=True))
+    files = published_files(tmp_path / "replaced")
+    ExportNotes.of(Dataset(source)).add(ExportNote(str(source), "clients/*/set", is_federated=True))
     words = ["remove", str(source), "--where", f"row = {GONE}", "--processes", "1"]
     with locked(tmp_path / "busy/.flowdc/export"):
         assert main(words) == 1
@@ -136,6 +139,42 @@ def test_a_copy_of_a_dataset_leaves_the_originals_exports_alone(source, tmp_path
     export(source, out := tmp_path / "out", format="parquet")
     removal = flowdc.remove(shutil.copytree(source, tmp_path / "copy"), urls=[URL], **QUIET)
     assert GONE in places(out) and str(out) in removal.unreached[0]
+
+
+def test_a_folder_that_takes_over_an_upload_reaches_or_names_the_first_ones_exports(
+    origin, bucket, tmp_path, monkeypatch
+):
+    rows, out = photo_rows(origin, range(3)), tmp_path / "out"
+    fetch(rows, tmp_path / "first")
+    flowdc.export(tmp_path / "first", out, format="parquet", **QUIET)
+    fetch(rows, tmp_path / "first", upload=bucket)
+    assert not flowdc.remove(tmp_path / "first", where="row = 0", dry_run=True).unreached
+    fetch(rows, second := tmp_path / "second", upload=bucket)
+    assert flowdc.remove(second, where="row = 0", **QUIET).exports == {str(out): 1}
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another machine"))
+    fetch(rows, third := tmp_path / "third", upload=bucket)
+    assert "another folder" in flowdc.remove(third, where="row = 1", dry_run=True).unreached[0]
+    assert sorted(places(out)) == [1, 2]
+
+
+def test_a_class_that_only_an_export_still_has_rows_of_is_hidden_by_its_name(origin, tmp_path):
+    rows, source = photo_rows(origin, range(3), label="Person {}".format), tmp_path / "set"
+    fetch(rows, source)
+    flowdc.export(source, out := tmp_path / "out", format="parquet", where="row < 2", **QUIET)
+    fetch(rows[1:], source, update=True)
+    flowdc.remove(source, where="label = 'Person 0'", **QUIET)
+    flowdc.remove(out, where="label = 'Person 2'")
+    assert not traces(source, "Person 0") and not traces(out, "Person 0", "Person 2")
+
+
+def test_hidden_folders_keep_their_places_and_name_no_hidden_neighbour(tmp_path):
+    source = make_dataset(tmp_path / "set", PICTURES[:4], ["Ann", "Bea", "Bea-b", "Cy"])
+    flowdc.export(source, out := tmp_path / "out", format="folders", **QUIET)
+    flowdc.remove(out, where="label = 'Bea'")
+    assert places(out) == {0: ("", 0), 2: ("", 2), 3: ("", 3)}
+    flowdc.remove(source, where="label = 'Ann'", **QUIET)
+    assert places(out) == {2: ("", 2), 3: ("", 3)} and not traces(out, "Ann")
+    assert len(list(out.glob("[!.]*/"))) == 4
 
 
 def test_a_sample_that_an_update_dropped_is_still_found_in_the_export(origin, tmp_path):
