@@ -17,6 +17,7 @@ class Probes(Generic[T]):
         "_controller",
         "_jobs",
         "_last_job",
+        "_last_was_canary",
         "canaries",
         "doubts_forwards",
         "follows_hop",
@@ -27,13 +28,13 @@ class Probes(Generic[T]):
         self.canaries: deque[T] = deque(maxlen=_CANARIES)  # jobs that succeeded lately
         self.follows_hop = False  # the last answer was a redirect, whose next hop must go next
         self.doubts_forwards = False  # since the last item, a redirect has led to a block page
-        self.has_probed = False
+        self.has_probed = self._last_was_canary = False
         self._last_job: T | None = None
         self._controller, self._jobs = controller, jobs
 
     def send(self, now: float) -> Request[T]:
         request = self._choose(now)
-        self._last_job = request.job
+        self._last_job, self._last_was_canary = request.job, request.is_canary
         return request
 
     def drop_canary(self, job: T) -> None:
@@ -49,7 +50,7 @@ class Probes(Generic[T]):
         # Every other probe is a job, in case the canary's URL has expired. After a Retry-After a
         # job goes first, because the host will probably serve it.
         was_paused = breaker.circuit is Circuit.PAUSED
-        is_canarys_turn = breaker.failed_probes % 2 == was_paused
+        is_canarys_turn = not (self._last_was_canary if breaker.failed_probes else was_paused)
         if self.canaries and (is_canarys_turn or self.doubts_forwards or not jobs.fresh):
             self.canaries.rotate()
             return controller.send(self.canaries[0], True, now)

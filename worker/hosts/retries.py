@@ -22,6 +22,7 @@ from flowdc.worker.hosts.waiting import Record, WaitingJobs
 RETRY_DELAY, REFUSAL_DELAY, MAX_DELAY = 0.25, 0.1, 30.0  # seconds; doubled for each failure
 EXTRA_REFUSALS = 3  # tries beyond Policy.retries, where a failure probably means our pace
 CONFIRMING_FAILURES = 3  # after these a job counts as broken, though it may have tries left
+TELLING_REPEATS = 3  # a job that got the same bytes so often before need not be asked again
 MAX_PAUSES = 3  # a good row is hardly ever the one to meet so many Retry-Afters
 STALE_AFTER = 2 * MAX_DELAY  # an older failure says nothing of the present rate
 NEIGHBOURS = 16  # requests before and after a good row's failure, which may share its cause
@@ -38,7 +39,7 @@ class Retries(Generic[T]):
     def believes(self, job: T, signal: Signal, waiting: int) -> bool:
         """Whether `job`'s failure is a denial that stands without a second try."""
         controller, record = self._controller, self._jobs.records.get(job)
-        if signal not in DENIALS or (record and signal in record.failures):
+        if signal not in DENIALS or (record and (signal in record.failures or record.repeats)):
             return False
         # Until the host has given an item in this run, a 403 or a page may be a ban.
         may_be_ban = signal not in DEAD_ENDS and not controller.traffic.longest
@@ -92,7 +93,7 @@ class Retries(Generic[T]):
         record.serial, record.sent_at = request.serial, (first_hop or request).sent_at
         record.failed_at, record.first_hop, self._last_failed = now, None, job
 
-    def ask_again(self, request: Request[T], now: float, wait: float) -> bool:
+    def ask_again(self, request: Request[T], now: float, wait: float, has_item: bool) -> bool:
         """After `on_failure`: queue the job again, unless its failure is the last.
 
         `wait` is the answer's Retry-After, where that concerns only this job.
@@ -104,6 +105,9 @@ class Retries(Generic[T]):
             jobs.fresh.append(job)
             return True
         tries, delay = self._tries_and_delay(request, record.signal)
+        if record.signal is Signal.REPEATED and has_item and record.repeats >= TELLING_REPEATS:
+            return False  # its bytes are stored now, as a further try might fail by chance
+        tries += record.repeats  # a row that has brought bytes is less likely to be dead
         record.failures[record.signal] += 1
         failures = record.failures[record.signal]
         if failures > 1 and failures >= min(tries, CONFIRMING_FAILURES):

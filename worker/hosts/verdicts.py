@@ -76,6 +76,7 @@ class Verdicts(Generic[T]):
         if signal is Signal.PENDING:
             if has_item:  # it may yet prove to be a refusal, and must not raise the rate
                 controller.withdraw(request)
+                self._jobs.record(job).repeats += 1
             else:
                 self._count_as_served(request, now, None, False)
             is_over = not (request.is_canary or retries.ask_when_ready(job, now, wait or 0.0))
@@ -86,7 +87,7 @@ class Verdicts(Generic[T]):
         else:
             # A canary follows its redirects, and so reports one only if it leads nowhere.
             signal = Signal.PAGE if signal in _REDIRECTS else signal
-            is_over = self._on_failure(request, signal, now, wait)
+            is_over = self._on_failure(request, signal, now, wait, has_item)
         if is_over and has_item:
             self._end(job)
         elif is_over:
@@ -129,7 +130,7 @@ class Verdicts(Generic[T]):
         return bool(self._probes.canaries)
 
     def _on_failure(
-        self, request: Request[T], signal: Signal, now: float, wait: float | None
+        self, request: Request[T], signal: Signal, now: float, wait: float | None, has_item: bool
     ) -> bool:
         """Returns whether the job has no try left. It is then in no queue."""
         controller, retries, job = self._controller, self._retries, request.job
@@ -151,7 +152,7 @@ class Verdicts(Generic[T]):
                 return True
             controller.pause(wait, now)
             wait = None
-        return not (request.is_canary or retries.ask_again(request, now, wait or 0.0))
+        return not (request.is_canary or retries.ask_again(request, now, wait or 0.0, has_item))
 
     def _count_as_served(
         self, request: Request[T], now: float, seconds: float | None, lagged: bool

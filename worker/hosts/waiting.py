@@ -20,6 +20,7 @@ class Record(Generic[T]):
 
     failures: Counter[Signal] = field(default_factory=Counter)  # those that cost it a try
     extra_tries: int = 0
+    repeats: int = 0  # answers with bytes that may be its own, though another row had them too
     # Of its latest failure:
     signal: Signal | None = None
     serial: int = 0
