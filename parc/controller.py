@@ -436,7 +436,7 @@ class HostController:
             # Overload lets some requests through. A run of errors is the breaker's business.
             is_scattered = breaker.run < SUSPICIOUS_RUN and self.traffic.served > SAMPLE
             # At a low rate, little is sent before the retest tells whether a denial was its row's.
-            can_wait = signal in DENIALS and self.rate < SLUMP_RATE
+            can_wait = signal in DENIALS and self.rate < SLUMP_RATE and request.in_flight == 1
             is_weighed = is_passing and (is_refusal or is_scattered) and not (is_repeat or can_wait)
             if is_weighed:
                 self.on_overload(cause, signal, now)
