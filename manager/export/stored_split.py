@@ -16,12 +16,11 @@ from numpy.typing import NDArray
 
 from flowdc.format.info import Columns, DatasetInfo
 from flowdc.format.ledger import NO_CLASS, RESERVED_NAMES
-from flowdc.format.marks import hidden_name
 from flowdc.format.names import Kind, ledger_name, stem_of
 from flowdc.format.records import encode_record
 from flowdc.format.secrets import without_secrets
 from flowdc.manager.export.places import deliver
-from flowdc.manager.planning.hidden_classes import EmptiedClasses
+from flowdc.manager.planning.hidden_classes import EmptiedClasses, hidden_as_in
 from flowdc.manager.planning.hosts import HostNumbers, distinct_starts
 from flowdc.storage import Store
 from flowdc.storage.ranged import RangedFile
@@ -47,8 +46,7 @@ class Description:
     def hiding(self, emptied: EmptiedClasses, in_source: set[str]) -> "Description":
         """Without the names of the `emptied` classes, and those that the source has hidden."""
         names = self.classes if self.has_pinned_classes else emptied.hidden_among(self.classes)
-        names = [hidden_name(name) if hidden_name(name) in in_source else name for name in names]
-        return replace(self, classes=names)
+        return replace(self, classes=hidden_as_in(in_source, names))
 
 
 class StoredSplit(ABC):

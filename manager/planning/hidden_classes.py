@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from flowdc.errors import InputError
 from flowdc.format.conditions import Condition
-from flowdc.format.info import DatasetInfo
 from flowdc.format.ledger import LABEL_HINT, NO_CLASS
 from flowdc.format.marks import hidden_name
+from flowdc.manager.dataset.change import Draft
 from flowdc.manager.dataset.takedowns import Takedowns
 from flowdc.manager.planning.row_forms import RowForms
 
@@ -38,13 +38,19 @@ class EmptiedClasses:
         return [hidden_name(name) if n in emptied else name for n, name in enumerate(classes)]
 
 
+def hidden_as_in(others: set[str], classes: list[str]) -> list[str]:
+    return [hidden_name(name) if hidden_name(name) in others else name for name in classes]
+
+
 def classes_to_publish(
-    info: DatasetInfo, forms: RowForms, takedowns: Takedowns, conditions: Iterable[Condition]
+    draft: Draft, forms: RowForms, takedowns: Takedowns, conditions: Iterable[Condition]
 ) -> list[str]:
     """A class gets its name back once it has rows again. A pinned list tells nothing of rows."""
+    info, before = draft.revised_info, set(draft.info.classes)
     if not info.columns.label or info.has_pinned_classes:
         return info.classes
-    emptied, classes = EmptiedClasses(), list(info.classes)
+    # A manifest spells out the hidden names again, even those of rows that --where leaves out.
+    emptied, classes = EmptiedClasses(), hidden_as_in(before, info.classes)
     emptied.add_named(classes, info.columns.label, conditions)
     for index in forms.partitions:
         planned = forms.planned(index, ["row", "class_id", LABEL_HINT])

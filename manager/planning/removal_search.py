@@ -96,11 +96,11 @@ class Search:
             whole = Barred.joined([whole, self._repeating(whole, whole, "url")])
         found = self._take_down(whole)
         found.twins = len(np.setdiff1d(whole.values, hit.values))
-        info, conditions = self._draft.revised_info, self._conditions.values()
-        classes = classes or classes_to_publish(info, self.forms, self.takedowns, conditions)
-        if classes != info.classes:
-            self._draft.rename_classes(classes)
-        drop_removed_captions(self._draft, self.forms, self.takedowns)
+        draft, conditions = self._draft, self._conditions.values()
+        classes = classes or classes_to_publish(draft, self.forms, self.takedowns, conditions)
+        if classes != draft.revised_info.classes:
+            draft.rename_classes(classes)
+        drop_removed_captions(draft, self.forms, self.takedowns)
         return found
 
     def _compiled(self) -> dict[int, Condition]:

@@ -35,7 +35,8 @@ def upheld(writer: Writer, change: Change) -> Change:
     if counts:
         _ask_with_new_signatures(writer, draft)
     takedowns, inherited = _with_inherited(writer)
-    if takedowns and (written or inherited or draft.info.format_version < FORMAT_VERSION):
+    is_unclean = draft.info.format_version < FORMAT_VERSION
+    if takedowns and (written or inherited or draft.is_revision or is_unclean):
         search = Search(writer, draft, takedowns, inherited)
         found = search.run(search.forms.partitions if inherited else written)
         if counts:

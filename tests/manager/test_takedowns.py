@@ -228,6 +228,14 @@ def test_a_class_stays_hidden_when_its_picture_is_offered_under_another_url(orig
     assert flowdc.lift(out, 1, **QUICK).freed == 2 and fetch(rows, out).successes == 3
 
 
+def test_a_class_stays_hidden_when_a_condition_drops_its_rows(origin, tmp_path):
+    rows = photo_rows(origin, range(2), label="person {}".format)
+    fetch(rows, tmp_path)
+    flowdc.remove(tmp_path, urls=[rows[0]["url"]], **QUICK)
+    assert fetch(rows, tmp_path, update=True, where="row > 0").rows == 1
+    assert not published_traces(tmp_path, "person 0")
+
+
 def test_an_export_follows_an_update_and_passes_the_takedown_on(origin, tmp_path):
     rows, out = photo_rows(origin, range(4), license=lambda n: "ND" if n == 0 else "CC0"), tmp_path
     fetch(rows, out / "set")

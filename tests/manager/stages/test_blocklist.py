@@ -26,4 +26,4 @@ def test_every_task_obeys_a_list_that_a_worker_is_sent_once(origin, tmp_path, en
     if engine == "taskvine":
         log = (out / ".flowdc/vine-run-info/most-recent/vine-logs/transactions").read_text()
         sent = [line for line in log.splitlines() if " TRANSFER INPUT " in line]
-        assert sum(f" {32 * len(bodies)} " in line for line in sent) == 1
+        assert sum(f" {36 * len(bodies)} " in line for line in sent) == 1
