@@ -16,6 +16,12 @@ def state_folder() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "flowdc"
 
 
+def delete_drafts(folder: Path) -> None:
+    """Those that a kill has left of `replacing`. They may hold what has since been taken down."""
+    for draft in folder.glob(".*.[0-9]*.draft"):
+        draft.unlink(missing_ok=True)
+
+
 def empty_folder(path: Path) -> Path:
     """Made anew, without what a killed run may have left there."""
     shutil.rmtree(path, ignore_errors=True)

@@ -20,6 +20,7 @@ import pyarrow.parquet as pq
 
 from flowdc.caches import delete_copies
 from flowdc.errors import DatasetError, InputError
+from flowdc.files import delete_drafts
 from flowdc.format.dataset import Dataset
 from flowdc.format.info import Columns, DatasetInfo, ManifestInfo, read_info
 from flowdc.format.names import INDEX_FILE, INFO_FILE, REPORT_FILE, tar_name
@@ -188,8 +189,10 @@ class Writer:
                 path.unlink()
         takedowns = change.draft.takedowns if change.draft else None
         is_cleaned = new.format_version > old.format_version
-        for name in _DERIVED_FILES if change.rewrites or takedowns or is_cleaned else ():
-            self.destination.delete_file(name)
+        if change.rewrites or takedowns or is_cleaned:
+            delete_drafts(self.folder)
+            for name in _DERIVED_FILES:
+                self.destination.delete_file(name)
         if takedowns and change.rewrites:
             delete_copies(old.identity)
         apply_change(self.folder, change)

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from flowdc.errors import DatasetError, FlowdcError, InputError
-from flowdc.files import empty_folder
+from flowdc.files import delete_drafts, empty_folder
 from flowdc.format.conditions import Condition
 from flowdc.format.dataset import Dataset
 from flowdc.format.exports import ExportNote, ExportNotes, takedown_state
@@ -248,6 +248,7 @@ class ExportTakedown:
                 dropping=keys.tolist(),
                 takedowns=sorted({*record.takedowns, *([self._rule.origin] if self._rule else [])}),
             )
+            delete_drafts(Path(export.location))  # of the card, or of this record
             scratch = empty_folder(places.work / "scratch")
             for split, files in found.items():
                 own = _keys_in(files)

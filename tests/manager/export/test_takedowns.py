@@ -63,6 +63,8 @@ def test_a_sample_leaves_an_export_and_stays_out(source, tmp_path, request, file
     others, files = export(source, out, format=file_format, **SPLIT), published_files(out)
     assert flowdc.remove(out, urls=[URL], dry_run=True).samples == 1
     assert published_files(out) == files
+    if not is_on_s3:  # as a kill leaves it
+        (out / ".README.md.123.draft").write_bytes(files["README.md"])
     removal = flowdc.remove(out, urls=[URL], why=WHY, **QUIET)
     assert (removal.samples, removal.problems) == (1, [])
     assert flowdc.remove(out, urls=[URL], **QUIET).ok
