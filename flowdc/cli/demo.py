@@ -9,6 +9,7 @@ from pathlib import Path
 
 from flowdc.errors import InputError
 from flowdc.format.names import INFO_FILE, STATE_FOLDER
+from flowdc.lazy import trim_startup
 from flowdc.text import printable
 
 _CHUNK_SIZE = 400  # small, so that there are several shards to look at
@@ -25,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    trim_startup()
     import flowdc
     from flowdc.demo.origin import RATE_LIMIT, DemoOrigin
 

@@ -3,6 +3,7 @@
 import argparse
 
 from flowdc.format.names import REPORT_FILE
+from flowdc.lazy import trim_startup
 from flowdc.text import printable
 
 
@@ -17,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    trim_startup()
     from rich.console import Console
 
     from flowdc.manager import overview

@@ -25,31 +25,28 @@ _LIMITS = [getattr(resource, name) for name in dir(resource) if name.startswith(
 _STATUS_PATIENCE = 2.0
 
 _lock = threading.RLock()
-_servers: list["_Server"] = []  # the last one takes the requests
+_servers: list["_Server"] = []  # each ends by itself once it is idle
 
 
 class _Server:
-    def __init__(self, output: int) -> None:
-        self.inherited = _inheritance()
+    def __init__(self, inherited: object, output: int) -> None:
+        self.inherited = inherited
         self.requests, theirs = socket.socketpair()
         with theirs:
             self.process = start_python(_MODULE, theirs, output)
-        self.is_retired = False
-
-    def retire(self) -> None:
-        """It ends with its last child."""
-        self.is_retired = True
-        self.requests.close()
 
 
 def start_fork_server(output: int = subprocess.DEVNULL) -> _Server:
-    """Unless one is at hand. An early call lets it do its imports while we do ours, and plan."""
+    """Unless one fits. An early call lets it do its imports while we do ours, and plan."""
     with _lock:
-        if _servers and _servers[-1].inherited != _inheritance():
-            _servers[-1].retire()
-        _servers[:] = [old for old in _servers if not old.is_retired or old.process.poll() is None]
-        if not _servers or _servers[-1].is_retired:
-            _servers.append(_Server(output))
+        inherited = _inheritance()
+        for server in list(_servers):
+            if server.process.poll() is not None:
+                server.requests.close()
+                _servers.remove(server)
+            elif server.inherited == inherited:
+                return server
+        _servers.append(_Server(inherited, output))
         return _servers[-1]
 
 
@@ -61,8 +58,8 @@ def _request_fork(sockets: list[int], output: int) -> _Server:
             try:
                 socket.send_fds(server.requests, [b"f"], sockets)
                 break
-            except ConnectionError:  # it was idle for too long, or killed
-                server.retire()
+            except ConnectionError:  # it is ending
+                server.inherited = None
         return server
 
 
@@ -78,7 +75,7 @@ def _inheritance() -> object:
 @atexit.register
 def _end_servers() -> None:
     for server in _servers:
-        server.retire()
+        server.requests.close()
         server.process.kill()
         server.process.wait()
 

@@ -18,7 +18,7 @@ def has_ended(pid):
     return run("ps", "-o", "stat=", "-p", pid).stdout[:1] in ("", "Z")
 
 
-def test_downloads_share_a_server_and_one_that_started_early_is_used(origin, tmp_path):
+def test_workers_are_forks_of_one_server_that_downloads_share(origin, tmp_path):
     download(origin.photo_urls(1), tmp_path / "first")
     server = start_fork_server().process
 
@@ -34,16 +34,13 @@ def test_downloads_share_a_server_and_one_that_started_early_is_used(origin, tmp
 
 def test_a_later_download_follows_a_changed_umask_and_environment(origin, tmp_path, monkeypatch):
     download(origin.photo_urls(1), tmp_path / "first")
-    first = start_fork_server().process
     before = os.umask(0o027)
     try:
         download(origin.photo_urls(1), tmp_path / "private")
     finally:
         os.umask(before)
     assert stat.S_IMODE((tmp_path / "private/00000.tar").stat().st_mode) == 0o640
-    assert first.wait(30) == 0
 
-    start_fork_server()
     monkeypatch.setenv("http_proxy", origin.url)
     monkeypatch.setenv("no_proxy", "")
     download(["http://127.1.0.1/photo/0.jpg"], tmp_path / "proxied")
