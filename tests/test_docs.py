@@ -14,8 +14,9 @@ import flowdc
 from flowdc.settings import Settings
 from flowdc.storage.s3_client import s3_client
 from tests.support import manual
-from tests.support.manual_reader import Reader, run_flowdc, write_inputs
+from tests.support.manual_reader import Reader, write_inputs
 from tests.support.origin import Origin
+from tests.support.runs import run_flowdc
 
 RUN = ("python", "yaml", *manual.SHELLS)
 NOT_CODE = ("", "json", "mermaid", "text")

@@ -4,7 +4,6 @@ import contextlib
 import gzip
 import re
 import shutil
-import signal
 import subprocess
 import zipfile
 from pathlib import Path
@@ -12,13 +11,12 @@ from pathlib import Path
 import pandas as pd
 
 import flowdc
-from flowdc.cli import main
 from flowdc.demo.pictures import BACKDROPS, SUBJECTS, draw_picture
 from flowdc.settings.loading import make_settings
 from tests.support.manual import ROOT, SHELLS, blaming, check_command, check_python, words_of
 from tests.support.origin import reply
 from tests.support.programs import wait_until
-from tests.support.runs import LOCAL, Process
+from tests.support.runs import LOCAL, Process, run_flowdc
 from tests.support.tokens import make_tokenizer
 
 _INATURALIST = {
@@ -83,16 +81,6 @@ def write_inputs(folder, origin):
 
 def _tabbed(text):
     return text.replace("|", "\t") + "\n"
-
-
-def run_flowdc(*words):
-    """In this process, which saves each command the second that its imports take."""
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        assert main(words) == 0, f"flowdc {' '.join(words)} failed"
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
 
 
 class Reader:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import flowdc
+from flowdc.cli import main
 from tests.support.datasets import tar_members
 from tests.support.origin import photo
 from tests.support.programs import need_module, need_program, wait_until
@@ -43,6 +44,17 @@ def write_manifest(folder, urls, **columns):
 def run(*words, **more):
     words = [str(word) for word in words]
     return subprocess.run(words, capture_output=True, text=True, timeout=150, **more)
+
+
+def run_flowdc(*words):
+    """In this process, which saves each command the second that its imports take."""
+    words = [str(word) for word in words]
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        assert main(words) == 0, f"flowdc {' '.join(words)} failed"
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 def download(urls, folder, columns=None, **options):
@@ -128,6 +140,10 @@ class Site:
         process = self.start(command, *flags, **more)
         assert process.wait() == 0
         return process
+
+    def finish_here(self, *flags):
+        """`flowdc download`, where the test needs nothing of its process."""
+        run_flowdc("download", self.manifest, "-o", self.out, "--allow-private", *flags)
 
     def worker(self, manager, *flags, python=None, workspace=None):
         """A stock worker, joined by the command that `manager` prints. `python` is a shell script

@@ -19,6 +19,7 @@ from tests.support.runs import (
     assert_all_photos,
     download,
     run,
+    run_flowdc,
     small_disk,
 )
 
@@ -32,9 +33,9 @@ def test_an_interrupted_partition_keeps_its_items(origin, tmp_path, stop):
         wait_until(lambda: len(origin.requests) > 120)
         process.signal_all(stop)
         assert process.wait() == (-stop if stop == signal.SIGKILL else 128 + stop)
-        site.finish(LOCAL)
+        site.finish_here()
         requests = len(origin.requests)
-        site.finish(LOCAL)
+        site.finish_here()
     assert_all_photos(site.out, 300)
     assert len(origin.requests) == requests < 400
 
@@ -57,7 +58,7 @@ def test_five_kills_at_random_moments_change_nothing(tmp_path, seed):
             process.wait()
             if site.summaries():
                 assert flowdc.verify(site.out).damaged == {}
-        site.finish(LOCAL, "--chunk-size", 60)
+        site.finish_here("--chunk-size", 60)
     assert_all_photos(site.out, rows)
 
 
@@ -159,7 +160,7 @@ def test_a_slow_partition_becomes_several_shards(origin, tmp_path):
 
 def test_a_partition_that_always_crashes_is_named_and_stops_no_other(origin, tmp_path):
     with Site(tmp_path, origin.photo_urls(30)) as site:
-        run("flowdc", "plan", site.manifest, "-o", site.out, "--chunk-size", 10).check_returncode()
+        run_flowdc("plan", site.manifest, "-o", site.out, "--chunk-size", 10)
         sorted(site.out.glob(".flowdc/plan/*.parquet"))[1].write_text("damaged")
         PlanDigests.of(site.out / ".flowdc/plan", 3).save(site.out / ".flowdc/plan")  # or it heals
         for engine in (LOCAL, LOCAL_WORKERS):
@@ -185,7 +186,7 @@ def test_a_full_disk_stops_the_run_and_fails_no_row(tmp_path):
             assert "Traceback" not in process.output
         assert flowdc.status(site.out).failures == {}
         make_room()
-        site.finish(LOCAL, "--chunk-size", 40)
+        site.finish_here("--chunk-size", 40)
         assert_all_photos(site.out, 200, 50_000)
 
 
@@ -200,7 +201,7 @@ def test_a_parked_host_is_held_back_until_a_resume(origin, tmp_path):
         assert status.pending >= 300
         assert len(origin.requests) < 5
         origin.override = None
-        site.finish(LOCAL, "--chunk-size", 50)
+        site.finish_here("--chunk-size", 50)
     assert flowdc.status(site.out).successes == 550
 
 
@@ -219,5 +220,5 @@ def test_resuming_while_a_ban_still_holds_fails_no_row(origin, tmp_path, refusal
         assert list(flowdc.status(site.out).failures) == ["deferred"]
         assert len(origin.requests) - asked < 25
         origin.override = None
-        site.finish(LOCAL, *flags)
+        site.finish_here(*flags)
     assert_all_photos(site.out, 180)

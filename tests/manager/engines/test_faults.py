@@ -14,13 +14,13 @@ from tests.support.datasets import tar_members
 from tests.support.origin import Origin
 from tests.support.programs import wait_until
 from tests.support.runs import (
-    LOCAL,
     LOCAL_WORKERS,
     OUTSIDE_WORKERS,
     Site,
     assert_all_photos,
     need_taskvine,
     run,
+    run_flowdc,
     small_disk,
 )
 
@@ -51,7 +51,7 @@ def test_a_late_worker_takes_part_and_the_samples_are_the_local_engines(origin, 
             wait_until(lambda: origin.requests or other.requests)
             site.worker(manager)
             assert manager.wait() == 0
-            run(*LOCAL, site.manifest, "-o", tmp_path / "local", "--allow-private")
+            run_flowdc("download", site.manifest, "-o", tmp_path / "local", "--allow-private")
     assert "--ssl --password" in manager.output
     assert len({json.loads(path.read_text())["worker"] for path in site.summaries()}) == 2
     assert tar_members(site.out) == tar_members(tmp_path / "local")
@@ -198,7 +198,7 @@ def test_a_full_disk_stops_the_run(tmp_path, whose):
         assert len(origin.photo_requests()) <= 200
         assert flowdc.status(site.out).failures == {}
         make_room()
-        site.finish(LOCAL)
+        site.finish_here()
         assert_all_photos(site.out, 100, 100_000)
 
 

@@ -139,7 +139,7 @@ def test_when_the_storage_goes_down_a_resume_uploads_without_downloading_again(
 
         server.start()
         assert Dataset(url).stems() == []
-        site.finish(LOCAL, "--upload", url)
+        site.finish_here("--upload", url)
         assert_complete(url)
         assert not list(site.out.rglob("*.tar"))
         assert len(origin.photo_requests()) == ROWS
@@ -149,7 +149,7 @@ def test_when_the_storage_goes_down_a_resume_uploads_without_downloading_again(
 
 def test_a_damaged_upload_is_repaired_and_resumed_from_a_new_folder(origin, site, bucket, tmp_path):
     url = f"{bucket}/photos"
-    site.finish(LOCAL, *TWO_SHARDS, "--upload", url)
+    site.finish_here(*TWO_SHARDS, "--upload", url)
     (tmp_path / "cut").write_bytes(open_store(url).read("00001.tar", size=2000))
     destination(url).put(tmp_path / "cut", "00001.tar")
     verified = run("flowdc", "verify", url)
@@ -158,7 +158,7 @@ def test_a_damaged_upload_is_repaired_and_resumed_from_a_new_folder(origin, site
     flowdc.verify(site.out, repair=True)
     assert f"{ROWS // 2} of {ROWS} rows stored" in run("flowdc", "status", url).stdout
     shutil.rmtree(site.out)
-    site.finish(LOCAL, *TWO_SHARDS, "--upload", url)
+    site.finish_here(*TWO_SHARDS, "--upload", url)
 
     assert_complete(url)
     assert len(origin.photo_requests()) == ROWS + ROWS // 2
@@ -197,7 +197,7 @@ def test_disk_use_stays_bounded_over_hundreds_of_partitions(tmp_path):
     script = f'du -sb {tmp_path}/out/.flowdc/work >> {log} 2> /dev/null; cp "$0" "$1"'
     upload = ["--upload", there, f"--upload-command=sh -c '{script}' {{file}} {{url}}"]
     with Origin(size=200_000) as origin, Site(tmp_path, origin.photo_urls(partitions)) as site:
-        site.finish(LOCAL, "--processes=1", "--chunk-size=1", *upload)
+        site.finish_here("--processes=1", "--chunk-size=1", *upload)
 
     sizes = [int(line.split()[0]) for line in log.read_text().splitlines()]
     assert len(list(there.glob("*.tar"))) == partitions
