@@ -220,10 +220,11 @@ def test_a_row_without_an_item_stays_out_under_a_token_that_names_none(origin, t
 def test_a_class_stays_hidden_when_its_picture_is_offered_under_another_url(origin, tmp_path):
     rows, out = photo_rows(origin, [0, 1, "mirror"], label=lambda n: f"person {n != 1}"), tmp_path
     origin.answers["/photo/mirror.jpg"] = [reply(200, photo(0))]
+    rows[2]["url"] = rows[2]["url"].replace("127.0.0.1", "localhost")
     fetch(rows[:2], out)
     flowdc.remove(out, urls=[rows[0]["url"]], **QUICK)
     assert fetch(rows, out, update=True).successes == 1
-    assert not published_traces(out, "person True")
+    assert not published_traces(out, "person True", "localhost")
     assert [rule.rows for rule in flowdc.takedowns(out)] == [2]
     assert flowdc.lift(out, 1, **QUICK).freed == 2 and fetch(rows, out).successes == 3
 

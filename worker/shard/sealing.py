@@ -143,6 +143,8 @@ def _hosts(
                 hosts[host]["successes"] = count
             else:
                 hosts[host]["failures"][reason] = count
+    if (None, Reason.TAKEN_DOWN) in outcomes:  # a host without rows may be that of such a row
+        hosts = {host: record for host, record in hosts.items() if record["rows"]}
     for host, kind, value in findings:
         if host in hosts:  # or else its only row was taken down, or has left the shard
             hosts[host].setdefault(kind, []).append(value)
