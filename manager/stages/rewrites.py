@@ -207,7 +207,10 @@ def _in_earlier_form(rows: pa.Table, ledger: pa.Table, which: Mask, info: Datase
         earlier = pa.chunked_array([pa.nulls(len(ledger), field.type)])
         if source := sources.get(field.name):
             with contextlib.suppress(pa.ArrowException):
-                earlier = ledger[source].cast(field.type)
+                cells = ledger[source]
+                if cells.type == pa.string() and pa.types.is_integer(field.type):  # "7.0" is 7
+                    cells = pc.replace_substring_regex(cells, r"\.0+$", "")
+                earlier = cells.cast(field.type)
         both = pa.chunked_array(rows[field.name].chunks + earlier.chunks, field.type)
         rows = with_column(rows, field.name, both.take(places))
     class_ids = pa.repeat(pa.scalar(NO_CLASS, pa.int32()), len(rows))
