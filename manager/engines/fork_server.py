@@ -13,11 +13,12 @@ import resource
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
 
-from flowdc.manager.engines.processes import POLL, PythonProcess, start_python, usable_cores
+from flowdc.manager.engines.processes import POLL, PythonProcess, start_python
 from flowdc.protocol.task_spec import FROM_PROCESS, TO_PROCESS, RunTask, TaskEnded
 
 _MODULE = "flowdc.worker.__main__"
@@ -67,9 +68,12 @@ def _inheritance() -> object:
     """What a process gets from its parent. A server is used only while none of it has changed."""
     os.umask(umask := os.umask(0o077))
     user = os.geteuid(), os.getegid(), os.getgroups(), umask
-    share = os.nice(0), usable_cores(), [resource.getrlimit(limit) for limit in _LIMITS]
-    folder = os.stat(".")
-    return os.getpid(), folder.st_dev, folder.st_ino, dict(os.environ), user, share
+    cores = os.sched_getaffinity(0) if sys.platform == "linux" else None
+    share = os.nice(0), cores, [resource.getrlimit(limit) for limit in _LIMITS]
+    folder = None
+    with contextlib.suppress(OSError):  # as after `sudo -u`, in a folder that we may not enter
+        folder = os.stat(".")[1:3]  # its inode and device
+    return os.getpid(), folder, dict(os.environ), user, share
 
 
 @atexit.register
