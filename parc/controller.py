@@ -132,6 +132,11 @@ class HostController:
             self.pacer.on_rise(1 / min(self.limits.rate.pace, caps.rate))
         self.caps = caps
 
+    def start_over(self, rate: float) -> None:
+        """Forget the limits, and search for them from `rate` upwards."""
+        self.limits = Limits()
+        self.limits.rate.pace = rate
+
     def stay_under_limit(self, share: float) -> None:
         """Keep to a `share` of the host's limit as it is now known, instead of probing for it."""
         caps, limit = self.caps, self.limits.rate

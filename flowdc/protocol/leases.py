@@ -21,6 +21,7 @@ class KnownHost:
     canary: str | None = None  # a URL that worked
     parked_by: list[str] = field(default_factory=list)  # URLs that met a very long Retry-After
     learned: Learned | None = None
+    starts_slowly: bool = False  # nearly all its answers were denials, which vouch for no rate
 
 
 @dataclass(frozen=True)

@@ -203,6 +203,7 @@ class AuditedPartitions(PendingPartitions):
                 self.known_hosts.get(host, KnownHost()),
                 canary=canaries.get(host),
                 learned=learned_in(source.reports.get(host, {})),
+                starts_slowly=host in found.slow_hosts,
             )
             for host in set(host_of.values())
         }

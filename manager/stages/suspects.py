@@ -6,6 +6,8 @@ Suspects form groups by host and outcome, and the small groups are pooled by out
 - A sample of each group is asked again. If no row recovers, the group's outcomes stand.
 - If a row recovers, the whole group is asked again, until a whole pass recovers nothing.
 - A group in which good rows are known to have been is asked again whole, once.
+- A host that has denied many rows and served next to none is asked very slowly at first. It may
+  have a low limit, and answer 404 above it.
 - A row that fails in a new way is asked once more, as that answer may be the false one.
 
 `review` does no I/O and keeps no progress: it reads that from how many answers each row has. So a
@@ -31,6 +33,7 @@ _REQUESTS_PER_ROW, _LEAST_REQUESTS = 0.015, 100
 _FEW_SUSPECTS = 250  # rows; so few are all asked, as a sample would save little and might miss one
 _LEAST_SAMPLE, _LARGEST_SAMPLE = 3, 1000
 _POOLED_BELOW = 8  # rows
+_MANY_DENIED, _FEW_SERVED = 50, 10  # rows of one host
 _REQUESTS_PER_GROUP = 10  # as many groups stay out of the pools as the budget has this much for
 _REQUESTS_PER_HOST = 2  # its robots.txt, and a URL that is known to work
 
@@ -40,6 +43,7 @@ _DEFERRALS = {r.value for r in Reason if r.status == Status.DEFERRED} - {Reason.
 AUDITED_REASONS = {
     r.value for r in Reason if r.status not in (*_NOT_A_HOSTS_ANSWER, Status.DEFERRED)
 } - set(_OUR_OWN)
+_DENIALS = {reason for reason in AUDITED_REASONS if not Reason(reason).retryable}
 
 _Key = tuple[str, str]  # a host, and a reason or a digest
 
@@ -78,6 +82,7 @@ class Review:
     requeued: list[int] = field(default_factory=list)  # rows of groups that go back whole
     # The pools' samples that timed out, or whose host never served us: not worth a long wait.
     silent: set[int] = field(default_factory=set)
+    slow_hosts: set[str] = field(default_factory=set)  # to be asked very slowly at first
     held: dict[int, str] = field(default_factory=dict)  # by row to ask, its latest stored digest
     withdrawn: list[int] = field(default_factory=list)  # places in `answers` of items that must go
     counts: AuditCounts = field(default_factory=AuditCounts)
@@ -181,7 +186,7 @@ class _Groups:
         for row in sorted(rows, key=lambda row: row.last.at):
             self._by_host[row.last.host].append(row)
             self._note(row)
-        self._serving = {row.last.host for row in rows if row.items}
+        self._served = Counter(row.last.host for row in rows if row.items)
 
     def choose(self, rows_in_all: int) -> Review:
         budget = max(_LEAST_REQUESTS, _REQUESTS_PER_ROW * rows_in_all)
@@ -196,7 +201,7 @@ class _Groups:
             if row.standing.key in group_of:
                 group = group_of[row.standing.key]
                 members[group][row] = max(passes[group], self._answers_needed(row))
-        sizes, found = _sample_sizes(met, budget), Review()
+        sizes, found = _sample_sizes(met, budget), Review(slow_hosts=self._slow_hosts())
         for group, needs in members.items():
             if behind := [r for r, n in needs.items() if len(r.answers) < n and r.can_be_asked]:
                 found.requeued += [row.last.row for row in behind]
@@ -226,6 +231,14 @@ class _Groups:
                     if earlier.reason in AUDITED_REASONS:
                         evidence.doubted.add(earlier.key)
 
+    def _slow_hosts(self) -> set[str]:
+        return {
+            host
+            for host, rows in self._by_host.items()
+            if self._served[host] < _FEW_SERVED
+            and sum(row.first.reason in _DENIALS for row in rows) >= _MANY_DENIED
+        }
+
     def _pooled(self, budget: float) -> dict[_Key, _Key]:
         largest_first = sorted(self._met, key=lambda key: (-len(self._met[key]), key))
         group_of = {}
@@ -242,7 +255,9 @@ class _Groups:
         if is_stand_in or (has_changed and not row.standing.digest):
             return len(row.answers) + 1
         is_doubted = key in evidence.doubted or row.standing.digest in evidence.stand_ins
-        return max(self._recovered_at[key] + 1, 1 + is_doubted)
+        # Where rows recover pass after pass, they fail by chance, and one pass may miss the last.
+        clean_passes = 1 + (self._recovered_at[key] > 2)
+        return max(self._recovered_at[key] + clean_passes, 1 + is_doubted)
 
     def _sample(self, group: _Key, rows: list[_Row], size: int) -> list[_Row]:
         """Most of it is spread evenly over time, so that no long spell of false answers escapes.
@@ -258,7 +273,7 @@ class _Groups:
 
     def _is_silent(self, answer: Answer) -> bool:
         reason = Reason.named(answer.reason)
-        is_down = reason.retryable and answer.host not in self._serving
+        is_down = reason.retryable and not self._served[answer.host]
         return is_down or reason.status == Status.TIMEOUT
 
 

@@ -8,6 +8,7 @@ from tests.support.mixtures import run_mixture
 
 # In these, a limit, dead rows and chance all wear the same disguise, or tasks hand on a stand-in.
 HARD = [93, 98, 120, 144, 152, 175, 192, 254, 381, 1094, 1364, 1659, 1686, 1868, 1889]
+HARD += [3077, 3467]  # a low limit that answers like a dead link, from the first requests on
 
 
 @pytest.mark.slow

@@ -56,8 +56,12 @@ class Audit:
             repeated={a.digest: canaries.get(a.host) for a in self._answers if a.digest in suspect},
             stand_ins=sorted(self._evidence.stand_ins),
             known_hosts={
-                host: KnownHost(url, learned=self._learned.get(host))
-                for host, url in canaries.items()
+                host: KnownHost(
+                    canaries.get(host),
+                    learned=self._learned.get(host),
+                    starts_slowly=host in found.slow_hosts,
+                )
+                for host in canaries.keys() | found.slow_hosts
             },
         )
 

@@ -168,6 +168,7 @@ class HostTable:
                 session.queue.set_known_good(Job(url=canary))
             if known.learned:
                 session.queue.recall(known.learned)
+            session.queue.starts_slowly = known.starts_slowly
             session.parked_by = {url for text in known.parked_by if (url := parse_url(text))}
         return session
 
