@@ -38,7 +38,7 @@ class Life:
         self.rows, self.samples, self.keys = {}, {}, {}
         self.dead, self.taken_down, self.asked_before_kills = set(), set(), Counter()
         self.withdrawn, self.traces, self.signature = None, {"SECRET", "her request"}, ""
-        self.steady = Steady()
+        self.steady, self.fetched = Steady(), {}
         self.add_rows(range(20))
         answer = origin._answer
 
@@ -144,8 +144,12 @@ class Life:
         status = flowdc.status(self.out)
         assert status.finished and flowdc.verify(self.out).ok
         assert (status.rows, status.successes) == (len(self.rows), len(self.samples))
-        for path, count in self.origin.seen.items():
-            assert path in self.dead or count <= 1 + self.asked_before_kills[path]
+        # Dead links have a working URL asked for again, to test the host. No item comes twice.
+        asked = self.origin.seen - self.asked_before_kills
+        repeats = sum(count - 1 for path, count in asked.items() if path not in self.dead)
+        assert repeats <= sum(self.origin.seen[path] for path in self.dead)
+        for line in flowdc.read_ledger(self.out).query("reason == 'ok'").itertuples():
+            assert self.fetched.setdefault((line.key, line.url), line.fetched_at) == line.fetched_at
         self.steady.check(self.out)
         flowdc.report(self.out)
         assert not published_traces(self.out, *self.traces)
