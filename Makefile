@@ -20,7 +20,7 @@ quick: env
 	pytest -n 2 --dist worksteal -m "not slow"
 
 test: env
-	pytest -n 3 --dist worksteal
+	pytest -n 4 --dist worksteal
 	@test -x .env/bin/vine_worker || printf '\n%s\n' \
 	  '!!! No micromamba, mamba or conda was on PATH when .env was built, so the tests marked' \
 	  '!!! SKIPPED above did not run: TaskVine, MinIO, rclone and nginx are missing.' \
