@@ -9,10 +9,7 @@ from flowdc.protocol.progress import TaskReport
 
 
 class Work(Protocol):
-    """A row that has no outcome when the work ends is left for a later task.
-
-    The defaults are those of work that asks no host, and that is of no use unless it is whole.
-    """
+    """A row that has no outcome when the work ends is left for a later task."""
 
     @property
     def ran_out_of_room(self) -> bool:
@@ -35,16 +32,12 @@ class Work(Protocol):
 
     def readings(self) -> dict[str, Reading]:
         """How the hosts whose lease it holds are faring."""
-        return {}
 
     def report(self) -> TaskReport:
         """Its largest hosts, and what holds them back."""
-        return TaskReport({})
 
     def network_report(self) -> NetworkReport:
         """Whether this process reaches any host."""
-        return NetworkReport()
 
     def host_summaries(self) -> dict[str, dict[str, Any]]:
         """Each host's record for the shard's summary."""
-        return {}

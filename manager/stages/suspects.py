@@ -43,7 +43,7 @@ _DEFERRALS = {r.value for r in Reason if r.status == Status.DEFERRED} - {Reason.
 AUDITED_REASONS = {
     r.value for r in Reason if r.status not in (*_NOT_A_HOSTS_ANSWER, Status.DEFERRED)
 } - set(_OUR_OWN)
-_DENIALS = {reason for reason in AUDITED_REASONS if not Reason(reason).retryable}
+_DENIALS = {reason for reason in AUDITED_REASONS if not Reason.named(reason).retryable}
 
 _Key = tuple[str, str]  # a host, and a reason or a digest
 

@@ -14,6 +14,7 @@ from flowdc.format.ledger import EXIF_FIELD, IMAGE_FIELDS
 from flowdc.format.names import sample_key
 from flowdc.format.outcomes import Reason, Rejected
 from flowdc.images.placement import Placement
+from flowdc.parc import Reading
 from flowdc.protocol.alterations import BOX_TRANSFORM, box_transforms
 from flowdc.protocol.copies import (
     FILE_HINT,
@@ -23,6 +24,9 @@ from flowdc.protocol.copies import (
     hint,
     order_of,
 )
+from flowdc.protocol.messages import FromManager
+from flowdc.protocol.network import NetworkReport
+from flowdc.protocol.progress import TaskReport
 from flowdc.protocol.task_spec import TaskSpec
 from flowdc.protocol.work_folder import WorkFolder
 from flowdc.worker.http.body import Body, Spool, chunks_of
@@ -33,7 +37,6 @@ from flowdc.worker.shard.partition import Partition
 from flowdc.worker.shard.readable import readable
 from flowdc.worker.shard.stored import read_stored
 from flowdc.worker.shard.writer import History, Item, ShardWriter
-from flowdc.worker.work import Work
 
 _STEP_BYTES = 8 << 20  # read in a thread, then written, while the event loop waits
 _STEP_ROWS = 512
@@ -47,7 +50,7 @@ _Row = tuple[int, Outcome, Item | None]
 log = logging.getLogger(__name__)
 
 
-class Copier(Work):
+class Copier:
     """All or nothing: a copy costs no request, so one that is stopped is made again."""
 
     ran_out_of_room = False
@@ -88,6 +91,27 @@ class Copier(Work):
 
     def stop(self, error: Exception | None = None) -> None:
         self._is_stopped, self._error = True, self._error or error
+
+    def wind_down(self) -> None:
+        """A part of a copy is of no use, so it goes on."""
+
+    def on_message(self, message: FromManager) -> None:
+        pass
+
+    def tick(self) -> None:
+        pass
+
+    def readings(self) -> dict[str, Reading]:
+        return {}
+
+    def network_report(self) -> NetworkReport:
+        return NetworkReport()
+
+    def report(self) -> TaskReport:
+        return TaskReport({})
+
+    def host_summaries(self) -> dict[str, dict[str, Any]]:
+        return {}
 
     async def _write(
         self, position: int, outcome: Outcome, item: Item | None, process: bool
