@@ -30,7 +30,8 @@ def test_the_audit_asks_the_name_server_again_and_not_our_cache(tmp_path):
     (resolvers := tmp_path / "resolv.conf").write_text("nameserver 127.0.0.1\n")
     with Network() as network:
         network.hub.run("mount", "--bind", resolvers, "/etc/resolv.conf")
-        network.hub.run(sys.executable, "-m", __name__, tmp_path / "out")
+        in_checkout = ["env", f"--chdir={Path(__file__).parents[2]}"]
+        network.hub.run(*in_checkout, sys.executable, "-m", __name__, tmp_path / "out")
     assert flowdc.status(tmp_path / "out").audit.recovered == 4
     assert_all_photos(tmp_path / "out", 12)
 
