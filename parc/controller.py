@@ -132,15 +132,10 @@ class HostController:
             self.pacer.on_rise(1 / min(self.limits.rate.pace, caps.rate))
         self.caps = caps
 
-    def start_over(self, rate: float) -> None:
-        """Forget the limits, and search for them from `rate` upwards."""
-        self.limits = Limits()
-        self.limits.rate.pace = rate
-
-    def stay_under_limit(self, share: float) -> None:
-        """Keep to a `share` of the host's limit as it is now known, instead of probing for it."""
+    def stay_under_limit(self, share: float, most: float) -> None:
+        """Keep to a `share` of the host's known limit instead of probing for it, and to `most`."""
         caps, limit = self.caps, self.limits.rate
-        ceiling = share * limit.estimate if limit.is_known else math.inf
+        ceiling = min(most, share * limit.estimate if limit.is_known else math.inf)
         if ceiling != caps.ceiling:
             self.set_caps(Caps(caps.policy, caps.share, ceiling))
         # An audit is served so little that chance failures would cut its rate without end.

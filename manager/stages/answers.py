@@ -1,5 +1,6 @@
 """What some partitions' shards tell the audit: their rows' answers, and their tasks' notes."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -29,6 +30,7 @@ class Answers:
         self.reports: dict[str, dict[str, Any]] = {}  # by host, of the task that asked it most
         self.lines = pa.concat_tables(map(self._partition_lines, partitions))
         items = self.lines.filter(self.lines["digest"].is_valid())
+        self.served = Counter(items["host"].to_pylist())
         urls = items.group_by(["host", "digest"], use_threads=False).aggregate([("url", "min_max")])
         is_repeated = pc.field("url_min_max", "min") != pc.field("url_min_max", "max")
         evidence.repeated.update(urls.filter(is_repeated)["digest"].to_pylist())

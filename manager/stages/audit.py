@@ -165,7 +165,7 @@ class AuditedPartitions(PendingPartitions):
         # A host that stays silent has given the same answer again.
         echoes = [latest[row] for row in batch.silent.elements() if row in latest]
         rows_in_all = sum(writer.info.partition_rows[index] for index in partitions)
-        found = review(answers + echoes, self._evidence, rows_in_all)
+        found = review(answers + echoes, self._evidence, rows_in_all, source.served)
         if len(self._batches) > 1:
             self._crosscheck.add(batch.number, source.lines)
         batch.counts = found.counts

@@ -119,11 +119,16 @@ class _Row:
             self.standing = items[-1]
 
 
-def review(answers: Sequence[Answer], evidence: Evidence, rows_in_all: int = 0) -> Review:
+def review(
+    answers: Sequence[Answer],
+    evidence: Evidence,
+    rows_in_all: int = 0,
+    served: Counter[str] | None = None,
+) -> Review:
     """Each row's `answers` are in the order in which they came.
 
-    Rows that are no suspects may be left out, if `rows_in_all` counts them, but for those that
-    came next to a suspect at its host: they show where a streak of failures ends.
+    Rows that are no suspects may be left out, if `rows_in_all` counts them and `served` counts each
+    host's items. Those next to a suspect at its host must stay: they show where a streak ends.
     """
     lines: dict[int, list[tuple[int, Answer]]] = defaultdict(list)
     for place, answer in enumerate(answers):
@@ -134,7 +139,8 @@ def review(answers: Sequence[Answer], evidence: Evidence, rows_in_all: int = 0) 
     twins = {row.held for row in rows if row.last.reason == Reason.UNCHANGED}
     for row in rows:
         row.settle(evidence.stand_ins, twins)
-    found = _Groups(rows, evidence).choose(rows_in_all or len(rows))
+    served = served or Counter(row.last.host for row in rows if row.items)
+    found = _Groups(rows, evidence, served).choose(rows_in_all or len(rows))
     to_ask = set(found.to_ask)
     found.held = {row.last.row: row.held for row in rows if row.held and row.last.row in to_ask}
     found.withdrawn = [
@@ -177,8 +183,8 @@ def _is_suspect(answer: Answer, evidence: Evidence) -> bool:
 class _Groups:
     """A group goes by its key, and a pool by no host and its reason, which is `ok` for items."""
 
-    def __init__(self, rows: list[_Row], evidence: Evidence) -> None:
-        self._evidence = evidence
+    def __init__(self, rows: list[_Row], evidence: Evidence, served: Counter[str]) -> None:
+        self._evidence, self._served = evidence, served
         # Every suspect answer counts here, so that a group's share stays while its rows recover.
         self._met: dict[_Key, dict[int, Answer]] = defaultdict(dict)
         self._recovered_at: Counter[_Key] = Counter()  # the latest such answer; a row's first is 1
@@ -186,7 +192,6 @@ class _Groups:
         for row in sorted(rows, key=lambda row: row.last.at):
             self._by_host[row.last.host].append(row)
             self._note(row)
-        self._served = Counter(row.last.host for row in rows if row.items)
 
     def choose(self, rows_in_all: int) -> Review:
         budget = max(_LEAST_REQUESTS, _REQUESTS_PER_ROW * rows_in_all)

@@ -30,7 +30,8 @@ from flowdc.worker.hosts.waiting import WaitingJobs
 # The shares of a host's limit that the audits of a row use, one after the other. Where refusals
 # look like dead links, the estimate of that limit is too high, and rows go on recovering.
 CALM = (0.9, 0.6, 0.4)
-SLOW_START = 0.5  # requests a second
+# A slow start allows 0.5 requests a second, and a sixth more with each answer, whatever it is.
+SLOW_START, SLOW_GROWTH, SLOW_STEPS = 0.5, 7 / 6, 50
 SMALL_BODY = 65_536  # bytes that a new connection brings in a round trip or two
 _SUCCESS, _BACKOFF = Signal.SUCCESS, State.BACKOFF  # quicker to look up
 
@@ -47,7 +48,7 @@ class HostQueue(Generic[T]):
         self._probes = Probes(self._controller, self._jobs)
         self._verdicts = Verdicts(self._controller, self._jobs, self._probes)
         self.verdicts = self._verdicts.given  # for the worker to drain
-        self.starts_slowly = False  # whatever rate its lease brings
+        self.starts_slowly = False  # in an audit, whatever rate its lease brings
         self._calm: float | None = None
         self._offset = -now  # from the caller's clock to the host's
 
@@ -166,11 +167,10 @@ class HostQueue(Generic[T]):
 
     def next_request(self, now: float) -> Request[T] | None:
         controller, jobs, clock = self._controller, self._jobs, now + self._offset
-        if self.starts_slowly:
-            self.starts_slowly = False
-            controller.start_over(SLOW_START)
         if self._calm:
-            controller.stay_under_limit(self._calm)
+            step = self._record.requests if self.starts_slowly else SLOW_STEPS
+            most = SLOW_START * SLOW_GROWTH**step if step < SLOW_STEPS else math.inf
+            controller.stay_under_limit(self._calm, most)
         if controller.loss_check_at - self._offset <= now:
             controller.look_for_loss(clock, self.waiting)
             self._verdicts.settle()

@@ -7,6 +7,7 @@ import pytest
 
 import flowdc
 from flowdc.manager.stages import audit, order
+from flowdc.manager.stages.suspects import Review, review
 from tests.support.datasets import tar_members
 from tests.support.origin import Origin, photo, reply
 from tests.support.runs import LOCAL_WORKERS, Site, assert_all_photos, download
@@ -103,6 +104,20 @@ def test_retry_failed_mends_an_old_dataset_also_after_a_kill(host, tmp_path, mon
     assert items(tmp_path) == {
         row: photo("twin" if 30 <= row < 36 else row) for row in range(4, 60)
     }
+
+
+@pytest.mark.parametrize(("served", "is_slow"), [(40, False), (5, True)])
+def test_only_a_host_that_served_next_to_nothing_is_asked_slowly(
+    host, tmp_path, monkeypatch, served, is_slow
+):
+    def review_without_asking(*arguments):
+        reviews.append(review(*arguments))
+        return Review()
+
+    host.now, reviews = dict.fromkeys(range(served, 100), GONE), []
+    monkeypatch.setattr(audit, "review", review_without_asking)
+    fetch(host, 100, tmp_path)
+    assert [bool(found.slow_hosts) for found in reviews] == [is_slow]
 
 
 def test_true_twins_are_stored_once_without_a_rewrite(host, tmp_path):
