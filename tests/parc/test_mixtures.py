@@ -1,4 +1,7 @@
-"""Hosts with several faults at once. MIXTURES=1500 runs as many as a release should see."""
+"""Hosts with several faults at once. MIXTURES=1500 runs as many as a release should see.
+
+Of those, 1196 fails: its host gives a stand-in to only one row, and nothing tells that from an item.
+"""
 
 import os
 
