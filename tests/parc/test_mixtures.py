@@ -1,6 +1,6 @@
 """Hosts with several faults at once. MIXTURES=1500 runs as many as a release should see.
 
-Of those, 1196 fails: its host gives a stand-in to only one row, and nothing tells that from an item.
+Seed 1196 fails: its host gives a stand-in to only one row, and nothing tells that from an item.
 """
 
 import os
