@@ -143,7 +143,7 @@ def test_a_cluster_takes_an_uploaded_placeholder_out(host, tmp_path, bucket):
         site.finish(LOCAL_WORKERS, "--upload", bucket, "--chunk-size=10", "--grouping=standard")
     status = flowdc.status(bucket)
     assert status.finished and status.reasons == {"placeholder": 2, "not_found": 1}
-    assert status.audit.stand_ins and flowdc.verify(bucket).samples == 17
+    assert status.audit.stand_ins == 2 and flowdc.verify(bucket).samples == 17
 
 
 def test_a_task_uploads_no_copy_of_a_placeholder_that_it_has_found(host, tmp_path):
