@@ -53,7 +53,9 @@ class FederatedSplit:
                 f"There is no partition {partition_id!r}. "
                 f"The {self.num_partitions} clients count from 0."
             )
-        return self._dataset._at(self._clients[int(partition_id)], self._seed)
+        partition = self._dataset._at(self._clients[int(partition_id)], self._seed)
+        partition._is_client_share = True
+        return partition
 
     def load_validation(self) -> ShardDataset:
         """The server's samples, which no client has."""

@@ -80,6 +80,7 @@ class ShardDataset:
         self._rules: tuple[selection.Rule, ...] = ()
         self._relabelling: Relabelling | None = None
         self._place_in_mix: int | None = None
+        self._is_client_share = False  # whether a FederatedSplit gave it to a client
         self._split_seeds: tuple[int, ...] = ()  # of the splits by lots that made this view
         tars = self._catalog.tars(partial)
         index = self._indexer.open(tars)

@@ -11,7 +11,8 @@ from flowdc.loaders.shards.disk_cache import DiskCache
 from flowdc.storage import FolderStore, Store
 
 _MAX_OPEN_FILES = 512
-_REMOTE_BLOCK = 1 << 22
+_PAGE = 1 << 20  # an entry of the disk cache
+_REMOTE_BLOCK = 4 * _PAGE  # what is fetched around a single sample
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class FolderReader:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._limit = min(_MAX_OPEN_FILES, allowed // 8) if allowed > 0 else _MAX_OPEN_FILES
-        self._open = functools.lru_cache(self._limit)(functools.partial(_Descriptor, str(folder)))
+        limit = min(_MAX_OPEN_FILES, allowed // 8) if allowed > 0 else _MAX_OPEN_FILES
+        self._open = functools.lru_cache(limit)(functools.partial(_Descriptor, str(folder)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FolderReader, (self._folder,)
@@ -50,12 +51,6 @@ class FolderReader:
         return content
 
     read_run = read
-
-    def slowness(self, tars: int) -> str | None:
-        """Why reading single samples at random from this many tars is slow, if it is."""
-        if tars <= 2 * self._limit:
-            return None
-        return f"{tars:,} tars are too many to keep open, so most samples open a file"
 
 
 class _Descriptor:
@@ -78,42 +73,52 @@ class RemoteReader:
 
     store: Store
     cache: DiskCache
-    whole_blocks: bool
+    fits_cache: bool
 
     def read(self, tar: TarFile, start: int, size: int) -> bytes:
-        end = min(start + size, tar.size)
-        if start >= end:
-            return b""
-        if not self.whole_blocks:
-            return self._part(tar, range(start, end), start, end)
-        parts = []
-        for first in range(start - start % _REMOTE_BLOCK, end, _REMOTE_BLOCK):
-            block = range(first, min(first + _REMOTE_BLOCK, tar.size))
-            parts.append(self._part(tar, block, max(start, first), min(end, block.stop)))
-        return b"".join(parts)
-
-    def read_run(self, tar: TarFile, start: int, size: int) -> bytes:
-        """As `read`, for a run of many samples, which is read exactly as it is asked for."""
         if start >= (end := min(start + size, tar.size)):
             return b""
-        if self.whole_blocks:
-            return self._part(tar, range(start, end), start, end)
+        if self.fits_cache:
+            return self._from_pages(tar, start, end, _REMOTE_BLOCK)
+        content = self.cache.get(key := self._key(tar, start, end))
+        if content is None or len(content) != end - start:
+            self.cache.put(key, content := self._fetch(tar, start, end))
+        return content
+
+    def read_run(self, tar: TarFile, start: int, size: int) -> bytes:
+        """As `read`, for a run of many samples, around which little else is fetched."""
+        if start >= (end := min(start + size, tar.size)):
+            return b""
+        if self.fits_cache:
+            return self._from_pages(tar, start, end, _PAGE)
         # An epoch reads each run once, so a cache that cannot hold them all would never be hit.
+        return self._fetch(tar, start, end)
+
+    def _from_pages(self, tar: TarFile, start: int, end: int, alignment: int) -> bytes:
+        """The pages that the cache lacks come in one request, widened to `alignment`."""
+        parts, missing = {}, []
+        for page in range(start - start % _PAGE, end, _PAGE):
+            first, stop = max(start, page), min(end, page + _PAGE)
+            key = self._key(tar, page, page + _PAGE)
+            parts[page] = self.cache.get(key, first - page, stop - first) or b""
+            if len(parts[page]) < stop - first:
+                missing.append(page)
+        if missing:
+            first = missing[0] - missing[0] % alignment
+            stop = min(missing[-1] - missing[-1] % alignment + alignment, tar.size)
+            fetched = self._fetch(tar, first, stop)
+            for page in range(first, stop, _PAGE):
+                content = fetched[page - first : page - first + _PAGE]
+                self.cache.put(self._key(tar, page, page + _PAGE), content)
+                if page in parts:
+                    parts[page] = content[max(start - page, 0) : end - page]
+        return b"".join(parts.values())
+
+    def _key(self, tar: TarFile, start: int, end: int) -> str:
+        return f"{self.store.location}/{tar.name} {tar.version} {start} {end}"
+
+    def _fetch(self, tar: TarFile, start: int, end: int) -> bytes:
         return self.store.read(tar.name, start, end - start)
-
-    def slowness(self, tars: int) -> str | None:
-        if self.whole_blocks:
-            return None
-        return "the dataset is larger than half of cache_bytes, so each sample is a request to S3"
-
-    def _part(self, tar: TarFile, block: range, start: int, end: int) -> bytes:
-        key = f"{self.store.location}/{tar.name} {tar.version} {block.start} {block.stop}"
-        offset, size = start - block.start, end - start
-        if (cached := self.cache.get(key, offset, size)) is not None and len(cached) == size:
-            return cached
-        content = self.store.read(tar.name, block.start, len(block))
-        self.cache.put(key, content)
-        return content[offset : offset + size]
 
 
 Reader = FolderReader | RemoteReader
@@ -122,4 +127,4 @@ Reader = FolderReader | RemoteReader
 def open_reader(store: Store, cache: DiskCache, total_bytes: int) -> Reader:
     if isinstance(store, FolderStore):
         return FolderReader(store.folder)
-    return RemoteReader(store, cache, whole_blocks=total_bytes <= cache.max_bytes // 2)
+    return RemoteReader(store, cache, fits_cache=total_bytes <= cache.max_bytes // 2)

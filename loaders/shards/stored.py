@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from flowdc.format.tar import BLOCK
 from flowdc.loaders.shards.data_store import DataStore
 from flowdc.loaders.shards.index import ShardIndex
 from flowdc.loaders.shards.readers import Reader, TarFile
@@ -35,6 +36,11 @@ class StoredShard:
     index: ShardIndex
     reader: Reader
     memory: DataStore | None
+
+    @property
+    def sample_bytes(self) -> int:
+        """What the chosen samples take up in the tar."""
+        return int(self.index.arrays["blocks"].sum()) * BLOCK
 
     def read_sample(self, line: int) -> bytes:
         """Raises ValueError if the tar is cut short."""

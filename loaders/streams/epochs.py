@@ -1,22 +1,22 @@
 """From a place in an epoch to the requests for this rank's batches."""
 
 import warnings
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import tee
-from typing import Literal
 
 from flowdc.loaders.shards.mixed import stored_shards
 from flowdc.loaders.shards.stored import StoredShard
 from flowdc.loaders.streams.batches import BatchRequest, Samples
+from flowdc.loaders.streams.defaults import Shuffle as Shuffle
+from flowdc.loaders.streams.defaults import is_slow_remote, why_slow
 from flowdc.loaders.streams.local_order import LocalOrder, WindowShape
 from flowdc.loaders.streams.orders import Draw, EpochOrder, GlobalOrder
 from flowdc.loaders.streams.read_ahead import Spans, read_ahead
 from flowdc.loaders.streams.schedule import Schedule
 from flowdc.loaders.streams.weights import SampleWeights
 
-Shuffle = bool | Literal["local"]
+_WINDOW_BYTES = 64 << 20  # what a rank reads ahead at a time, when it reads in order
 
 
 @dataclass(frozen=True)
@@ -36,32 +36,35 @@ class Epoch:
 
     def requests(self, schedule: Schedule, position: int) -> Iterator[BatchRequest]:
         steps, again = tee(schedule.steps(position, len(self.dataset)))
-        order = self._order()
+        shards = stored_shards(self.dataset)
+        order = self._order(shards, schedule)
         draws = (order.draw(step, schedule.share(step)) for step in steps)
         fetched: Iterable[tuple[Draw, Spans | None]] = ((draw, None) for draw in draws)
-        if self.shuffle == "local" and (shards := stored_shards(self.dataset)):
+        if shards and order.has_windows:
             fetched = read_ahead(draws, shards)
         never_empty = schedule.world_size > 1 and not schedule.uneven
         for (draw, spans), step in zip(fetched, again, strict=True):
             place = self.seed, self.number, schedule.share(step).start
             yield BatchRequest(draw.indices.tolist(), place, never_empty, spans)
 
-    def _order(self) -> EpochOrder:
+    def _order(self, shards: list[StoredShard] | None, schedule: Schedule) -> EpochOrder:
         size = len(self.dataset)
         counts = self.weights.counts(self.seed, self.number) if self.weights else None
         if self.shuffle == "local":
-            shards = stored_shards(self.dataset)
             return LocalOrder(size, shards, counts, self.window, self.seed, self.number)
-        return GlobalOrder(size, counts, self.shuffle, self.seed, self.number)
+        window = None
+        if shards and not self.shuffle and is_slow_remote(shards):
+            step_bytes = schedule.batch_size * sum(shard.sample_bytes for shard in shards) // size
+            window = schedule.step_size * max(_WINDOW_BYTES // step_bytes, 1)
+        return GlobalOrder(size, counts, self.shuffle, self.seed, self.number, window)
 
 
 def warn_if_slow(dataset: Samples, shuffled: bool) -> bool:
-    """Warn if this dataset is slow to read one sample at a time, and return whether it is."""
-    tars: dict[int, list[StoredShard]] = defaultdict(list)
-    for shard in stored_shards(dataset) or ():
-        if len(shard.index):
-            tars[id(shard.reader)].append(shard)
-    reasons = (own[0].reader.slowness(len(own) if shuffled else 1) for own in tars.values())
-    if reason := next(filter(None, reasons), None):
-        warnings.warn(f'This stream will be slow: {reason}. Give it shuffle="local".', stacklevel=4)
+    """Warn if a checkpoint has brought a global shuffle that is slow, and return whether so."""
+    if reason := why_slow(stored_shards(dataset) or ()) if shuffled else None:
+        warnings.warn(
+            f"This stream keeps its checkpoint's global shuffle, which is slow: {reason}. "
+            'Give it shuffle="local" to change that from the next epoch on.',
+            stacklevel=4,
+        )
     return reason is not None

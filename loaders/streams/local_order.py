@@ -158,6 +158,8 @@ class LocalOrder:
     """Steps 3 and 4. The positions form a table, with a row for each step and a column for each
     slot. After a resume with another global batch, steps no longer match the rows."""
 
+    has_windows = True
+
     def __init__(
         self,
         size: int,
