@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from flowdc.errors import MissingExtraError
+from flowdc.resources import limit_thread_pools
 
 
 def lazy_exports(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
@@ -34,6 +35,7 @@ def require_extra(extra: str, *packages: str) -> None:
 
 def trim_startup() -> None:
     """For our own download processes, never a user's: skip costly set-up that they do not need."""
+    limit_thread_pools()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would spin up a pool
     gc.set_threshold(20_000, 10, 10)  # imports and requests make many objects, but few cycles
     atexit.register(gc.freeze)  # or exiting would walk every object of every module, repeatedly

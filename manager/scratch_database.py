@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from flowdc.errors import FlowdcError
+from flowdc.format.sql import duckdb_threads
 
 if TYPE_CHECKING:
     import duckdb
@@ -96,7 +97,7 @@ def scratch_database(folder: Path) -> Iterator[ScratchDatabase]:
     import duckdb
 
     # Without the insertion order, DuckDB 2.0 can stream even an ORDER BY's batches out of order.
-    settings = {"memory_limit": "400MB", "threads": 2, "preserve_insertion_order": True}
+    settings = {"memory_limit": "400MB", "preserve_insertion_order": True} | duckdb_threads(2)
     with scratch_connection(folder, None, **settings) as (connection, _):
         connection.execute("SET enable_progress_bar = false")
         try:

@@ -11,8 +11,11 @@ from typing import Any
 
 from flowdc.errors import FlowdcError
 from flowdc.files import is_disk_full
+from flowdc.resources import explain_shortage, limit_thread_pools, require_threads
 from flowdc.text import printable_lines
 from flowdc.version import VERSION
+
+_LEAST_THREADS = 16  # a download on two cores has about as many
 
 COMMANDS = {
     "demo": "run the whole pipeline against a bundled loopback origin",
@@ -87,7 +90,9 @@ def _show_log() -> None:
 
 
 def _run(program: str, module: str, purpose: str, words: Sequence[str] | None) -> int:
+    limit_thread_pools()
     try:
+        require_threads(_LEAST_THREADS)
         args = command_parser(program, module, purpose).parse_args(words)
         if hasattr(args, "verbose"):
             _show_log()
@@ -98,10 +103,12 @@ def _run(program: str, module: str, purpose: str, words: Sequence[str] | None) -
         return 128 + signal.SIGINT
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
-    except OSError as error:
+    except Exception as error:
         if is_disk_full(error):
             return _fail(program, "The disk is full. Make room, then run the command again.", 1)
-        if error.filename is None:
+        if shortage := explain_shortage(error):
+            return _fail(program, shortage, 1)
+        if not isinstance(error, OSError) or error.filename is None:
             raise
         return _fail(program, f"{error.filename}: {error.strerror}. Check the path.", 2)
 

@@ -139,7 +139,12 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
     add("--min-per-class", type=int, metavar="N", help="drop smaller classes and unlabelled rows")
     add("--max-per-class", type=int, metavar="N", help="keep a random sample of larger classes")
     add("--seed", type=int, default=Selection.seed, metavar="N", help="the seed of that sample")
-    add("--memory", type=_gigabytes, metavar="GB", help="DuckDB's limit (default: 80%% of RAM)")
+    add(
+        "--memory",
+        type=_gigabytes,
+        metavar="GB",
+        help="DuckDB's limit (default: 80%% of the RAM that this job may use)",
+    )
 
 
 def _date(text: str) -> datetime.date:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from flowdc.format.sql import duckdb_threads
+
 if TYPE_CHECKING:
     import duckdb
 
@@ -111,6 +113,6 @@ def _database(pid: int) -> "duckdb.DuckDBPyConnection":
             "autoload_known_extensions": False,
             "memory_limit": "500MB",
             "temp_directory": "",
-            "threads": 1,
+            **duckdb_threads(1),
         }
     )

@@ -30,6 +30,7 @@ from flowdc.loaders.federated.writers import (
 )
 from flowdc.loaders.shards.dataset import DamagedSampleError, ShardDataset
 from flowdc.loaders.streams.io_buffer import IOBuffer
+from flowdc.resources import usable_cores, usable_memory
 from flowdc.storage.locks import LockBusy, holding_lock
 from flowdc.text import format_bytes
 
@@ -171,7 +172,7 @@ class _Export:
             return list(map(self._decode, share.indices[job].tolist(), share.labels[job].tolist()))
 
         # Pillow decodes outside the interpreter's lock, so threads use every core.
-        buffer = IOBuffer(load, prefetch=min(os.cpu_count() or 1, 16))
+        buffer = IOBuffer(load, prefetch=min(usable_cores(), 16))
         for samples in buffer.map(range(0, len(share.indices), _SAMPLES_PER_JOB)):
             yield from filter(None, samples)
             self._done += len(samples)
@@ -191,10 +192,10 @@ class _Export:
 def _check_memory(plan: SplitPlan, options: SplitOptions) -> None:
     largest = max(plan.shares, key=lambda share: len(share.indices))
     needed = tensor_bytes(len(largest.indices), options)
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = usable_memory()
     if options.format == "tensors" and needed > memory:
         raise InputError(
-            f"The tensors of {largest.name} take {format_bytes(needed)}, and this machine has "
+            f"The tensors of {largest.name} take {format_bytes(needed)}, and this process may use "
             f"{format_bytes(memory)} of memory. Use --format shards, or a smaller --image-size."
         )
 

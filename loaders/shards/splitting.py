@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +16,7 @@ from flowdc.loaders.shards.catalog import Catalog
 from flowdc.loaders.shards.index import ShardIndex
 from flowdc.loaders.shards.selection import group_numbers
 from flowdc.loaders.shuffle import Indices, spread_order
+from flowdc.resources import usable_cores
 from flowdc.text import some_of
 
 Fractions = Sequence[float] | Mapping[str, float]
@@ -42,7 +42,7 @@ def draw_lots(catalog: Catalog, shards: Sequence[ShardIndex], lottery: Lottery) 
 
     filled = list(filter(len, shards))
     jobs = (filled[at : at + _SHARDS_PER_DRAW] for at in range(0, len(filled), _SHARDS_PER_DRAW))
-    with ThreadPoolExecutor(16 if catalog.is_remote else min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(16 if catalog.is_remote else min(usable_cores(), 8)) as pool:
         for draws in pool.map(draw, jobs):
             yield from draws
 

@@ -11,12 +11,14 @@ import duckdb
 import pyarrow as pa
 
 from flowdc.errors import FlowdcError, InputError
-from flowdc.format.sql import identifier, literal
+from flowdc.format.sql import duckdb_threads, identifier, literal
 from flowdc.manager.builders.licenses import license_code
 from flowdc.manager.scratch_database import scratch_connection
+from flowdc.resources import usable_memory
 
 _MAX_HEADER_BYTES = 1 << 16
 _MIN_BYTES_PER_THREAD = 500_000_000
+_SHARE_OF_MEMORY = 0.8
 
 
 @dataclass(frozen=True)
@@ -69,12 +71,10 @@ class Database:
 def scratch_database(output: Path, memory: int | None) -> Iterator[Database]:
     if output.is_dir() or output.suffix.lower() not in (".parquet", ".pq"):
         raise InputError(f"{output} is no name for a parquet file. Give -o NAME.parquet.")
-    with scratch_connection(output.parent, f".{output.name}.") as (connection, folder):
+    memory = memory or int(_SHARE_OF_MEMORY * usable_memory())
+    limits = {"memory_limit": f"{memory}B"} | duckdb_threads(memory // _MIN_BYTES_PER_THREAD)
+    with scratch_connection(output.parent, f".{output.name}.", **limits) as (connection, folder):
         database = Database(connection, folder)
-        if memory:
-            [(threads,)] = database.run("SELECT current_setting('threads')")
-            database.run(f"SET threads = {max(1, min(threads, memory // _MIN_BYTES_PER_THREAD))}")
-            database.run(f"SET memory_limit = '{memory}B'")
         try:
             yield database
         except (duckdb.Error, OSError) as error:  # within a stream, Arrow raises it as OSError

@@ -15,11 +15,11 @@ from flowdc.format.info import DatasetInfo
 from flowdc.format.names import shard_stem
 from flowdc.manager.dataset.plan import partition_path
 from flowdc.manager.dataset.state import StateFolder
-from flowdc.manager.engines.processes import usable_cores
 from flowdc.manager.export.folders import write_folders, write_metadata
 from flowdc.manager.export.img2dataset import write_img2dataset
 from flowdc.manager.export.parquet import write_parquet
 from flowdc.manager.export.places import deliver
+from flowdc.resources import usable_cores
 from flowdc.settings.export import ExportSettings
 from flowdc.storage import Store
 from flowdc.worker.shard.partition import read_partition

@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-import resource
 import time
 from collections.abc import Callable
 
 from flowdc.errors import InputError
 from flowdc.format.outcomes import Reason, Rejected
 from flowdc.proxies import Proxies
+from flowdc.resources import allow_open_files
 from flowdc.settings.hosts import applies_to, host_matches, parse_header
 from flowdc.settings.http import HttpOptions, honoured_directives
 from flowdc.urls import Origin
@@ -225,12 +225,6 @@ def _was_stale(connection: Connection, failure: Rejected, deadline: Deadline) ->
 
 
 def _socket_budget() -> int:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 4 * _MAX_SOCKETS
-    if 0 <= soft < wanted:
-        with contextlib.suppress(ValueError, OSError):
-            limit = wanted if hard == resource.RLIM_INFINITY else min(hard, wanted)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
-            soft = limit
+    files = allow_open_files(4 * _MAX_SOCKETS)
     # The rest is for shards, spools, lookups, and connections that race to a host's addresses.
-    return min(_MAX_SOCKETS, max(4, (soft - 48) * 2 // 3)) if soft >= 0 else _MAX_SOCKETS
+    return min(_MAX_SOCKETS, max(4, (files - 48) * 2 // 3))
