@@ -53,7 +53,8 @@ def make_plan(
         row_hosts = stack.enter_context(tempfile.TemporaryFile(dir=folder))
         stack.callback(shutil.rmtree, folder / _SCRATCH, ignore_errors=True)
         with scratch_database(folder / _SCRATCH) as database:
-            duplicates = Duplicates(database)
+            duplicates = Duplicates(database, folder)
+            stack.callback(duplicates.close)
             survey = take_survey(manifest, row_hosts, duplicates, known)
             repeats = duplicates.find(survey.rows)
             captions = None
