@@ -5,11 +5,9 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from torch.utils.data import IterableDataset, get_worker_info
-
 from flowdc.errors import DatasetError, InputError
+from flowdc.loaders import ranks
 from flowdc.loaders.shards.dataset import ShardDataset
-from flowdc.loaders.streams import frameworks, ranks
 from flowdc.loaders.streams.batches import BatchReader, Samples, can_pin
 from flowdc.loaders.streams.checkpoint import check_same_data, make_state, parse_state
 from flowdc.loaders.streams.epochs import Epoch, Shuffle, warn_if_slow
@@ -17,9 +15,10 @@ from flowdc.loaders.streams.io_buffer import IOBuffer
 from flowdc.loaders.streams.local_order import WindowShape
 from flowdc.loaders.streams.schedule import Schedule
 from flowdc.loaders.streams.weights import SampleWeights, Weights, weigh
+from flowdc.loaders.trainers.loader import Loader
 
 
-class DataStream(IterableDataset[Any]):
+class DataStream(Loader[tuple[Epoch, int]]):
     """Iterating gives the rest of the current epoch, or epoch after epoch if `endless`.
 
     An epoch's order depends only on the seed, the epoch and the data. Each step takes the next
@@ -62,6 +61,7 @@ class DataStream(IterableDataset[Any]):
             raise InputError("Only a ShardDataset can be followed. Give one, or leave out follow.")
         if isinstance(shuffle, str) and shuffle != "local":
             raise InputError(f'shuffle is {shuffle!r}. Give True, False or "local".')
+        super().__init__()
         self.batch_size, self.seed, self.shuffle = batch_size, int(seed), shuffle
         self.epoch = 0
         self.position = 0  # how many of this epoch's samples the ranks have consumed together
@@ -71,7 +71,8 @@ class DataStream(IterableDataset[Any]):
         if rank is not None and world_size is not None:
             self._schedule()  # refuses an impossible rank at once
         self._endless, self._follow, self._wants_local = endless, follow, shuffle == "local"
-        self._restart = (uneven or not shuffle) and not endless if restart is None else restart
+        self._given_restart = restart
+        self._is_for_evaluation = (uneven or not shuffle) and not endless
         self._prefetch, self._num_workers = prefetch, num_workers
         self._window: WindowShape | None = None  # fixed for the epoch, once it has begun
         self._iteration: object = None  # identifies the one iterator that may move the position
@@ -102,31 +103,20 @@ class DataStream(IterableDataset[Any]):
         """Where this rank's batch begins within a full step."""
         return self.rank * self.batch_size
 
-    @property
-    def batch_sampler(self) -> frameworks.BatchSamplerHook:
-        """For Lightning: a stream that has not begun takes the trainer's epoch."""
-        is_new = not (self.epoch or self.position or self._iteration)
-        set_epoch = self.set_epoch if is_new else lambda epoch: None
-        return frameworks.BatchSamplerHook(set_epoch, self.batch_size)
+    def reset(self) -> None:
+        """Go back to the start of the current epoch."""
+        self._settle()
+        self.position, self._iteration = 0, None
 
-    def __len__(self) -> int:
-        """The batches that this rank has in a whole epoch."""
-        if self._endless:
-            raise TypeError("An endless stream has no length.")
-        return self._schedule().count(len(self.dataset))
+    def _length(self) -> int | None:
+        return None if self._endless else self._schedule().count(len(self.dataset))
 
-    def __iter__(self) -> Iterator[Any]:
-        if get_worker_info():
-            raise InputError(
-                "A DataStream cannot keep its position inside a DataLoader's workers. "
-                "Iterate over it directly, and give num_workers to the DataStream."
-            )
+    def _batches(self) -> Iterator[Any]:
         schedule = self._schedule()
-        frameworks.refuse_second_split(schedule.world_size)
         # A loop that takes exactly len(self) batches never reaches the end of its iterator.
         if self._has_ended(schedule):
             self._next_epoch()
-        elif self._iteration and self._restart:
+        elif self._iteration and self._restarts():
             self.position = 0
         iteration = self._iteration = object()
         while True:
@@ -145,26 +135,17 @@ class DataStream(IterableDataset[Any]):
             if not self._endless:
                 return
 
-    def reset(self) -> None:
-        """Go back to the start of the current epoch."""
-        self.position, self._iteration = 0, None
+    def _set_epoch(self, epoch: int) -> None:
+        if epoch != self.epoch or self._has_ended(self._schedule()):
+            self.epoch, self.position, self._iteration = epoch, 0, None
 
-    def set_epoch(self, epoch: int) -> None:
-        """Go to the start of `epoch`. In the middle of that very epoch, the place is kept."""
-        if frameworks.is_called_by_accelerate():
-            # Its loaders count from 0 in every run, which would undo a resume.
-            frameworks.refuse_second_split(self.world_size)
-        elif epoch != int(epoch) or epoch < 0:
-            raise InputError(f"There is no epoch {epoch!r}. Give a whole number from 0.")
-        elif epoch != self.epoch or self._has_ended(self._schedule()):
-            self.epoch = int(epoch)
-            self.reset()
+    def _place(self) -> tuple[Epoch, int]:
+        return self._epoch(self._schedule()), self.position
 
-    def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch that was handed out. Prefetched ones do not count."""
-        return make_state(self._epoch(self._schedule()), self.position, self.step_size)
+    def _checkpoint(self, place: tuple[Epoch, int]) -> dict[str, Any]:
+        return make_state(*place, self.step_size)
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+    def _load(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from any rank's checkpoint, in its order. Nothing is read to get there."""
         state, dataset, weights = parse_state(state_dict), self.dataset, self._weights
         if self._follow and isinstance(dataset, ShardDataset) and state.shards is not None:
@@ -179,8 +160,23 @@ class DataStream(IterableDataset[Any]):
             if self._has_ended(self._schedule()):
                 self._next_epoch()
 
+    def _load_between_loops(self, state_dict: Mapping[str, Any]) -> None:
+        """Between two epochs only the number counts, so the dataset may have changed."""
+        state = parse_state(state_dict)
+        has_ended = state.samples - state.position < self._schedule().smallest_step
+        if state.position and not has_ended and not self._given_restart:
+            self._load(state_dict)
+        else:
+            self.epoch, self.position, self._iteration = state.epoch + has_ended, 0, None
+
+    def _restarts(self) -> bool:
+        if self._given_restart is None:
+            return self._is_for_evaluation and not self._loop.trains
+        return self._given_restart
+
     def _will_restart(self) -> bool:
-        return self._restart and self._iteration is not None and self._iteration is self._abandoned
+        was_abandoned = self._iteration is not None and self._iteration is self._abandoned
+        return was_abandoned and self._restarts()
 
     def _schedule(self) -> Schedule:
         """Found anew each time, as frameworks start their ranks after the stream is made."""
