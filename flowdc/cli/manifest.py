@@ -143,7 +143,7 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
         "--memory",
         type=_gigabytes,
         metavar="GB",
-        help="DuckDB's limit (default: 80%% of the RAM that this job may use)",
+        help="DuckDB's limit (default: 80%% of usable RAM)",
     )
 
 

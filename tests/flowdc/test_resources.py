@@ -71,9 +71,9 @@ def test_memory(node, own, files, variables):
 
 def test_duckdb_keeps_to_the_jobs_cores(node, tmp_path):
     node("", {}, {"CPUS_PER_TASK": "1"})
-    pools = "SELECT max(value::INT) FROM duckdb_settings() WHERE name LIKE '%_threads' AND "
+    pools = "SELECT max(try_cast(value AS INT)) FROM duckdb_settings() WHERE name LIKE '%threads'"
     with scratch_database(tmp_path) as database:
-        assert database.first(pools + "input_type <> 'BOOLEAN'") == 1
+        assert database.first(pools) == 1
 
 
 def test_a_low_limit_on_threads_gets_a_message(monkeypatch, capsys):
