@@ -9,12 +9,19 @@ from flowdc.errors import DatasetError, InputError
 from flowdc.loaders import ranks
 from flowdc.loaders.shards.dataset import ShardDataset
 from flowdc.loaders.streams.batches import BatchReader, Samples, can_pin
-from flowdc.loaders.streams.checkpoint import check_same_data, make_state, parse_state
-from flowdc.loaders.streams.epochs import Epoch, Shuffle, warn_if_slow
+from flowdc.loaders.streams.checkpoint import StreamState, check_same_data, make_state, parse_state
+from flowdc.loaders.streams.defaults import (
+    ShuffleOption,
+    choose_shuffle,
+    draw_seed,
+    is_client_share,
+)
+from flowdc.loaders.streams.epochs import Epoch, warn_if_slow
 from flowdc.loaders.streams.io_buffer import IOBuffer
 from flowdc.loaders.streams.local_order import WindowShape
 from flowdc.loaders.streams.schedule import Schedule
 from flowdc.loaders.streams.weights import SampleWeights, Weights, weigh
+from flowdc.loaders.trainers.callers import Loop
 from flowdc.loaders.trainers.loader import Loader
 
 
@@ -25,7 +32,8 @@ class DataStream(Loader[tuple[Epoch, int]]):
     `batch_size * world_size` samples of it, and each rank its own share of those. So `epoch` and
     `position` are all there is to resume from, whatever the ranks and workers.
 
-    `shuffle="local"` reads large blocks ahead, for S3 and parallel file systems. `weights` is
+    `shuffle="local"` reads large blocks ahead, and "global" single samples. True chooses the local
+    one for S3 and for many tars. `seed` is 0, or drawn for a federated client's data. `weights` is
     "balanced" or a dict, by class or by the column `weight_by`; or a column of numbers; or a
     number for each sample.
 
@@ -40,10 +48,10 @@ class DataStream(Loader[tuple[Epoch, int]]):
         dataset: Samples,
         batch_size: int = 1,
         *,
-        seed: int = 0,
+        seed: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
-        shuffle: Shuffle = True,
+        shuffle: ShuffleOption = True,
         weights: Weights | None = None,
         weight_by: str | None = None,
         drop_last: bool = False,
@@ -59,10 +67,11 @@ class DataStream(Loader[tuple[Epoch, int]]):
     ) -> None:
         if follow and not isinstance(dataset, ShardDataset):
             raise InputError("Only a ShardDataset can be followed. Give one, or leave out follow.")
-        if isinstance(shuffle, str) and shuffle != "local":
-            raise InputError(f'shuffle is {shuffle!r}. Give True, False or "local".')
         super().__init__()
-        self.batch_size, self.seed, self.shuffle = batch_size, int(seed), shuffle
+        self.batch_size, self.seed = batch_size, int(seed or 0)
+        self.shuffle = choose_shuffle(dataset, shuffle, follow)
+        self._named_shuffle = self.shuffle if isinstance(shuffle, str) else None
+        self._draws_seed = seed is None and is_client_share(dataset)
         self.epoch = 0
         self.position = 0  # how many of this epoch's samples the ranks have consumed together
         self.skipped = 0  # the damaged samples that this object has passed over
@@ -70,14 +79,14 @@ class DataStream(Loader[tuple[Epoch, int]]):
         self._single = Schedule(batch_size, 0, 1, drop_last, uneven)
         if rank is not None and world_size is not None:
             self._schedule()  # refuses an impossible rank at once
-        self._endless, self._follow, self._wants_local = endless, follow, shuffle == "local"
+        self._endless, self._follow = endless, follow
         self._given_restart = restart
         self._is_for_evaluation = (uneven or not shuffle) and not endless
         self._prefetch, self._num_workers = prefetch, num_workers
         self._window: WindowShape | None = None  # fixed for the epoch, once it has begun
         self._iteration: object = None  # identifies the one iterator that may move the position
         self._abandoned: object = None  # the last one that was dropped before its end
-        self._warned = False
+        self._warned = shuffle == "global"
         reader = BatchReader(dataset, packer, skip_damaged, pin_memory and can_pin())
         self._use(reader, weigh(dataset, weights, weight_by))
 
@@ -110,6 +119,11 @@ class DataStream(Loader[tuple[Epoch, int]]):
 
     def _length(self) -> int | None:
         return None if self._endless else self._schedule().count(len(self.dataset))
+
+    def _run(self, loop: Loop) -> Iterator[Any]:
+        if self._draws_seed and self.world_size == 1:  # several ranks must agree on theirs
+            self.seed, self._draws_seed = draw_seed(), False
+        return super()._run(loop)
 
     def _batches(self) -> Iterator[Any]:
         schedule = self._schedule()
@@ -154,8 +168,7 @@ class DataStream(Loader[tuple[Epoch, int]]):
         check_same_data(state, dataset, weights)
         if dataset is not self.dataset:
             self._use(dataclasses.replace(self._reader, dataset=dataset), weights)
-        self.seed, self.shuffle, self._window = state.seed, state.shuffle, state.window
-        self.epoch, self.position, self._iteration = state.epoch, state.position, None
+        self._go_to(state)
         with contextlib.suppress(InputError):  # the rank may not be known until the loop begins
             if self._has_ended(self._schedule()):
                 self._next_epoch()
@@ -167,7 +180,12 @@ class DataStream(Loader[tuple[Epoch, int]]):
         if state.position and not has_ended and not self._given_restart:
             self._load(state_dict)
         else:
-            self.epoch, self.position, self._iteration = state.epoch + has_ended, 0, None
+            self._go_to(dataclasses.replace(state, epoch=state.epoch + has_ended, position=0))
+
+    def _go_to(self, state: StreamState) -> None:
+        self.seed, self.shuffle, self._window = state.seed, state.shuffle, state.window
+        self.epoch, self.position, self._iteration = state.epoch, state.position, None
+        self._draws_seed = False
 
     def _restarts(self) -> bool:
         if self._given_restart is None:
@@ -217,8 +235,8 @@ class DataStream(Loader[tuple[Epoch, int]]):
             )
 
     def _begin_epoch(self, schedule: Schedule) -> None:
-        if self._wants_local:  # a checkpoint's other order holds only until its epoch ends
-            self.shuffle = "local"
+        if self._named_shuffle:  # a checkpoint's other order holds only until its epoch ends
+            self.shuffle = self._named_shuffle
         if self._follow and isinstance(dataset := self.dataset, ShardDataset):
             agreed = ranks.seen_by_all(dataset.available_shards(), schedule.world_size)
             if (grown := dataset.with_shards(agreed)) is not dataset:
