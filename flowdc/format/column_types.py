@@ -121,7 +121,12 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def for_duckdb(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """A parquet file may hold invalid UTF-8, which would disable DuckDB for the whole process."""
+    """A parquet file may hold invalid UTF-8, which would disable DuckDB for the whole process.
+
+    DuckDB also has no 16-bit floats.
+    """
+    if pa.types.is_float16(column.type):
+        return column.cast(pa.float32())
     if is_text(column.type):
         try:
             column.validate(full=True)

@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from flowdc.format.cells import python_values
 from flowdc.format.tar import BLOCK
 
 Ids = npt.NDArray[np.integer[Any]]
@@ -70,13 +71,19 @@ class ShardIndex:
         starts, sizes = self._first_blocks[lines], self._blocks[lines]
         return starts.astype(np.int64) * BLOCK, sizes.astype(np.int64) * BLOCK
 
+    def lines_of(self, ids: Ids) -> tuple[npt.NDArray[np.bool_], Ids]:
+        """Which of these ids it has, and their lines."""
+        lines = np.searchsorted(self.ids, ids)
+        has = np.searchsorted(self.ids, ids, "right") > lines
+        return has, lines[has]
+
     def file_order(self) -> Ids:
         """The lines, in the order in which their samples lie in the tar."""
         return np.argsort(self._first_blocks)
 
     def extra(self, column: str, line: int) -> Any:
         assert self.extras is not None
-        return self.extras[column][line].as_py()
+        return python_values(self.extras[column].slice(line, 1))[0]
 
     def keep(self, mask: npt.NDArray[np.bool_]) -> "ShardIndex":
         if mask.all():

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flowdc.errors import InputError
+from flowdc.format.column_types import for_duckdb
 from flowdc.format.conditions import Condition
 from flowdc.format.info import DatasetInfo
 from flowdc.loaders.shards.catalog import Catalog
@@ -80,7 +81,7 @@ def group_numbers(values: pa.ChunkedArray) -> tuple[Indices, pa.Array]:
     try:
         if pa.types.is_dictionary(values.type):
             values = values.cast(values.type.value_type)
-        distinct = pc.unique(values)
+        distinct = pc.unique(values := for_duckdb(values))  # which Arrow and Python can read too
         return pc.index_in(values, distinct).to_numpy().astype(np.int64), distinct
     except pa.ArrowNotImplementedError:
         raise InputError(

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flowdc.errors import InputError
+from flowdc.format.cells import python_values
 from flowdc.loaders.shards.dataset import ShardDataset
 from flowdc.loaders.shards.index import Ids, narrowest
 from flowdc.loaders.shards.mixed import MixedDataset
@@ -116,7 +117,7 @@ def _by_value(
         raise InputError("The dataset has no classes to weight. Name a column in weight_by.")
     if table is None:
         return groups, 1 / np.bincount(groups)
-    values = distinct.to_pylist()
+    values = python_values(distinct)
     # A class goes by its name or its number. Filters may have left it without samples.
     known = {name: n for n, name in enumerate(dataset.classes)} if not by else {}
     known |= {value: value for value in [*known.values(), *values]}

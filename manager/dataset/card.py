@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import yaml
 
+from flowdc.format.cells import python_values
 from flowdc.format.info import DatasetInfo
 from flowdc.format.ledger import NO_CLASS, RESERVED_NAMES
 from flowdc.format.names import CARD_FILE, SIZES_FILE
@@ -19,7 +20,6 @@ from flowdc.format.records import encode_indented
 from flowdc.settings.export import ExportFormat
 from flowdc.text import format_bytes, printable
 from flowdc.worker.http.content import EXTENSIONS
-from flowdc.worker.shard.partition import python_values
 
 METADATA_FILE = "metadata.parquet"  # of an export in folders
 

@@ -13,11 +13,12 @@ import pyarrow.parquet as pq
 
 from flowdc.errors import InputError
 from flowdc.files import replacing
+from flowdc.format.cells import python_values
 from flowdc.format.column_types import is_text
 from flowdc.format.conditions import standing_rows
 from flowdc.format.dataset import Dataset
 from flowdc.format.names import stem_of
-from flowdc.worker.shard.partition import as_json, python_values
+from flowdc.worker.shard.partition import as_json
 
 # A spreadsheet takes a cell that begins with one of these for a formula, even within quotes.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"

@@ -5,11 +5,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from flowdc.format.cells import python_values
 from flowdc.format.info import DatasetInfo
 from flowdc.format.ledger import VOID_HINT
 from flowdc.format.outcomes import Rejected
 from flowdc.format.secrets import public_urls
-from flowdc.worker.shard.partition import python_values
 
 Mask = NDArray[np.bool_]
 

@@ -5,6 +5,7 @@ import contextlib
 import pyarrow as pa
 
 from flowdc.errors import InputError
+from flowdc.format.cells import python_values
 from flowdc.format.conditions import standing_rows
 from flowdc.format.dataset import Dataset
 from flowdc.format.ledger import sample_lines
@@ -12,7 +13,6 @@ from flowdc.format.outcomes import Rejected
 from flowdc.images.blurring import parse_boxes
 from flowdc.protocol.alterations import box_transforms
 from flowdc.protocol.copies import copy_hints
-from flowdc.worker.shard.partition import python_values
 
 
 def check_boxes_can_be_placed(dataset: Dataset, column: str, where: str | None) -> None:

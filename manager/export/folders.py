@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from flowdc.format.cells import python_values
 from flowdc.format.info import DatasetInfo
 from flowdc.format.ledger import FOLDER_HINT
 from flowdc.format.marks import hidden_name
@@ -28,7 +29,7 @@ from flowdc.protocol.copies import hint
 from flowdc.storage import FolderStore, Store
 from flowdc.worker.http.body import chunks_of
 from flowdc.worker.http.content import EXTENSIONS
-from flowdc.worker.shard.partition import as_json, python_values
+from flowdc.worker.shard.partition import as_json
 
 _KEEPER = ".keep"  # S3 and git have no empty folders
 _AFTER = "++"  # sorts before all that can follow the start of another class's folder

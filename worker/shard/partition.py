@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from flowdc.format.cells import python_values
 from flowdc.format.info import Columns
 from flowdc.format.ledger import DUPLICATE_HINT, FOLDER_HINT, LABEL_HINT, ROW_FIELDS, without_hints
 from flowdc.format.secrets import without_secrets
@@ -116,24 +117,3 @@ def _json_values(column: pa.ChunkedArray) -> Iterable[object]:
     """Only a column that may hold times is walked through, which is slow."""
     values = python_values(column)
     return map(_with_plain_times, values) if _MAY_HOLD_TIMES.search(str(column.type)) else values
-
-
-def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
-    values: list[Any]
-    try:
-        values = column.to_pylist()
-    except UnicodeDecodeError:
-        values = [text and _as_text(text) for text in column.cast(pa.binary()).to_pylist()]
-    except (ValueError, OverflowError):  # nanoseconds, or a year beyond Python's dates
-        values = column.cast(_with_times_as_text(column.type)).to_pylist()
-    return values
-
-
-def _with_times_as_text(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_with_times_as_text(field.type)) for field in kind])
-    if pa.types.is_map(kind):
-        return pa.map_(_with_times_as_text(kind.key_type), _with_times_as_text(kind.item_type))
-    if pa.types.is_nested(kind):
-        return pa.large_list(_with_times_as_text(kind.value_type))
-    return pa.string() if pa.types.is_temporal(kind) else kind

@@ -6,8 +6,11 @@ import random
 import resource
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+import pyarrow as pa
 import pytest
 from PIL import Image
 from torch.utils.data import DataLoader
@@ -161,6 +164,22 @@ def test_a_jpeg_is_decoded_no_larger_than_it_is_needed(tmp_path):
     assert ShardDataset(tmp_path, decode="image", decode_size=50)[0]["jpg"].size == (100, 60)
     with pytest.raises(InputError, match='Add "image" to decode'):
         ShardDataset(tmp_path, decode_size=50)
+
+
+def test_columns_that_python_or_duckdb_cannot_hold_are_served_and_grouped(tmp_path):
+    columns = {
+        "day": pa.array([3_000_000, 0] * 10, pa.date32()),
+        "note": pa.array([b"caf\xe9", b"tea"] * 10).view(pa.string()),
+        "half": np.array([0.5, 2] * 10, np.float16),
+    }
+    dataset = ShardDataset(numbered_dataset(tmp_path, 20, columns=columns), columns=columns)
+    assert [dataset[0][name] for name in columns] == ["10183-09-21", "caf\ufffd", 0.5]
+    for name in columns:
+        parts = dataset.split([0.5, 0.5], stratify=name, exact=True)
+        assert [sum(row % 2 for row in rows_of(part)) for part in parts] == [5, 5]
+        with warnings.catch_warnings(action="ignore"):  # two groups may leave a part empty
+            parts = dataset.split([0.5, 0.5], group_by=name, stratify=name)
+        assert sum(len({row % 2 for row in rows_of(part)}) for part in parts) == 2
 
 
 def test_ledger_columns_become_fields(tmp_path):
