@@ -21,8 +21,8 @@ class FolderStore(Store):
     def sizes(self, only: str = "") -> dict[str, int]:
         return {name: facts.st_size for name, facts in self._files(only)}
 
-    def stamps(self) -> dict[str, tuple[int, str]]:
-        return {name: (facts.st_size, str(facts.st_mtime_ns)) for name, facts in self._files()}
+    def stamps(self, only: str = "") -> dict[str, tuple[int, str]]:
+        return {name: (facts.st_size, str(facts.st_mtime_ns)) for name, facts in self._files(only)}
 
     def open(self, name: str) -> BinaryIO:
         return (self.folder / name).open("rb")

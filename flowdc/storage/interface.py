@@ -23,6 +23,10 @@ class SetupError(StorageError):
     """This machine lacks the tool or the credentials, so trying again cannot help."""
 
 
+class OutageError(StorageError):
+    """The storage did not answer, or broke off."""
+
+
 class Store(ABC):
     """A flat folder of files. Stores can be pickled, and their methods block.
 
@@ -52,9 +56,9 @@ class Store(ABC):
     def remove(self, name: str) -> None:
         """Delete a file that exists."""
 
-    def stamps(self) -> dict[str, tuple[int, str]]:
+    def stamps(self, only: str = "") -> dict[str, tuple[int, str]]:
         """Each file's size, and a mark that changes with its content where the storage has one."""
-        return {name: (size, "") for name, size in self.sizes().items()}
+        return {name: (size, "") for name, size in self.sizes(only).items()}
 
     def create(self) -> None:  # noqa: B027
         """Make the folder, where the storage needs that."""

@@ -27,13 +27,14 @@ class S3Store(Store):
         self._prefix = f"{prefix}/" if prefix else ""
 
     def sizes(self, only: str = "") -> dict[str, int]:
+        return {name: size for name, (size, _) in self.stamps(only).items()}
+
+    def stamps(self, only: str = "") -> dict[str, tuple[int, str]]:
         if only:
             with contextlib.suppress(FileNotFoundError), self._errors(only):
-                return {only: s3_client().head_object(**self._address(only))["ContentLength"]}
+                head = s3_client().head_object(**self._address(only))
+                return {only: (head["ContentLength"], head.get("ETag", ""))}
             return {}
-        return {name: size for name, (size, _) in self.stamps().items()}
-
-    def stamps(self) -> dict[str, tuple[int, str]]:
         with s3_errors(self.location):
             listing = s3_client().get_paginator("list_objects_v2")
             pages = listing.paginate(Bucket=self._bucket, Prefix=self._prefix, Delimiter="/")

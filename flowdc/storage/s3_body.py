@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from time import sleep
 from typing import Any
 
-from flowdc.errors import StorageError
+from flowdc.storage.interface import OutageError
 from flowdc.storage.s3_client import error_code, s3_client, s3_errors
 
 _PAUSES = (0, 0.5, 1, 2, 4)  # before each further try that follows one without a single byte
@@ -69,7 +69,7 @@ class ResumingBody(io.RawIOBase):
                 if self._body is not None:
                     self._body.close()
                     self._body = None
-        raise StorageError(
+        raise OutageError(
             f"{self._url} keeps breaking off at byte {self._position:,}. "
             "Check the connection to the storage, and try again."
         )

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from flowdc.errors import InputError, StorageError
-from flowdc.storage.interface import SetupError
+from flowdc.storage.interface import OutageError, SetupError
+from flowdc.storage.patience import pauses
 from flowdc.storage.redaction import without_credentials
 
 _READS = ("GetObject", "HeadObject", "ListObjectsV2")
+_BUSY = (429, 500, 502, 503, 504)  # S3 answers 503 SlowDown for as long as it scales
 
 
 def is_s3(location: object) -> bool:
@@ -60,6 +62,8 @@ def _client(checksums: bool, pid: int, aws_variables: object) -> Any:
         raise SetupError(
             "The S3 endpoint is not a URL. Set AWS_ENDPOINT_URL to one like https://HOST:PORT."
         ) from None
+    for operation in _READS:  # uploads have --upload-retries
+        client.meta.events.register(f"needs-retry.s3.{operation}", _pause_while_busy)
     if core.get_credentials() is None:  # a public bucket can still be read
         for operation in _READS:
             client.meta.events.register_first(
@@ -68,22 +72,39 @@ def _client(checksums: bool, pid: int, aws_variables: object) -> Any:
     return client
 
 
+def _pause_while_busy(response: Any, request_dict: dict[str, Any], **_: Any) -> float | None:
+    """botocore tries again after this pause. By itself it gives up within three seconds."""
+    if response is None or response[0].status_code not in _BUSY:
+        return None
+    return next(request_dict["context"].setdefault("flowdc_pauses", pauses()), None)
+
+
 @contextlib.contextmanager
 def s3_errors(url: str) -> Iterator[None]:
     """Turn boto3's errors into FileNotFoundError or StorageError."""
     from boto3.exceptions import Boto3Error
-    from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+    from botocore import exceptions
 
     try:
         yield
-    except (Boto3Error, BotoCoreError, ClientError) as error:
+    except (Boto3Error, exceptions.BotoCoreError, exceptions.ClientError) as error:
         if error_code(error) in ("NoSuchKey", "404"):
             raise FileNotFoundError(url) from None
-        kind = SetupError if isinstance(error, NoCredentialsError) else StorageError
-        raise kind(
-            f"{url}: {without_credentials(str(error)).rstrip('.')}. "
-            "Check the bucket's name, your AWS credentials and AWS_ENDPOINT_URL."
-        ) from None
+        kind, remedy = (
+            StorageError,
+            "Check the bucket's name, your AWS credentials and AWS_ENDPOINT_URL.",
+        )
+        if isinstance(error, exceptions.NoCredentialsError):
+            kind = SetupError
+        elif isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError):
+            kind = OutageError
+        elif isinstance(error, exceptions.ClientError) and _status(error) in _BUSY:
+            remedy = "The storage is overloaded. Try again later, or with fewer processes."
+        raise kind(f"{url}: {without_credentials(str(error)).rstrip('.')}. {remedy}") from None
+
+
+def _status(error: Any) -> object:
+    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
 
 
 def error_code(error: BaseException) -> str | None:

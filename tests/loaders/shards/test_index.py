@@ -89,7 +89,9 @@ def test_a_finished_dataset_on_s3_is_listed_again_only_after_a_change(
     tmp_path, bucket, monkeypatch
 ):
     listed, stamps, store = [], S3Store.stamps, S3Store(bucket)
-    monkeypatch.setattr(S3Store, "stamps", lambda own: listed.append(1) or stamps(own))
+    monkeypatch.setattr(
+        S3Store, "stamps", lambda own, only="": listed.extend([1] * (not only)) or stamps(own, only)
+    )
     monkeypatch.setattr(listings, "_MANY_FILES", 1)
     monkeypatch.setattr(ledger_catalog, "_MANY_FILES", 1)
     (numbered_dataset(tmp_path) / "sizes.json").write_text("{}")
