@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -42,16 +43,16 @@ def with_webdataset(folder: Path) -> Iterable[torch.Tensor]:
     return (images for images, _ in pairs.batched(BATCH_SIZE))
 
 
-def with_flowdc(folder: Path, fast: bool) -> Iterable[torch.Tensor]:
-    dataset = ShardDataset(folder, decode=["image", "label"], decode_size=SIDE if fast else None)
-    packer = Packer("jpg", "cls", image_size=SIDE, dtype="uint8", fast_resize=fast)
+def with_flowdc(folder: Path, **options: Any) -> Iterable[torch.Tensor]:
+    dataset = ShardDataset(folder, decode=["image", "label"])
+    packer = Packer("jpg", "cls", image_size=SIDE, dtype="uint8", **options)
     return (batch["jpg"] for batch in DataStream(dataset, BATCH_SIZE, packer=packer))
 
 
 READERS: dict[str, Callable[[Path], Iterable[torch.Tensor]]] = {
     "webdataset with Pillow": with_webdataset,
-    "FLOW-DC": lambda folder: with_flowdc(folder, fast=False),
-    "FLOW-DC, decode_size and fast_resize": lambda folder: with_flowdc(folder, fast=True),
+    "FLOW-DC": with_flowdc,
+    "FLOW-DC, fast_resize=False": lambda folder: with_flowdc(folder, fast_resize=False),
 }
 
 

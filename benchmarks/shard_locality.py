@@ -1,9 +1,10 @@
-"""One epoch from S3: FLOW-DC's local shuffle, beside webdataset and, if it is installed, litdata.
+"""One epoch from S3: a FLOW-DC stream, beside webdataset and, if it is installed, litdata.
 
 MinIO serves 30 shards through a proxy that delays each request by 30 ms, and counts requests and
-bytes. Every reader is a new process with an empty cache of a fifth of the data, and reads undecoded
-samples in batches of 64, without workers. Its time runs from opening the dataset to the last batch,
-so FLOW-DC pays for building its index. The best of three rounds counts.
+bytes. Every reader is a new process with an empty cache, and reads undecoded samples in batches of
+64, without workers. It has its default settings, or else a cache of a fifth of the data. Its time
+runs from opening the dataset to the last batch, so FLOW-DC pays for building its index. The best
+of three rounds counts.
 
 - webdataset reads the same tars in shuffled order, each through curl, with a buffer of 1,000.
 - litdata reads the same samples, shuffled, in its own format, in chunks as large as the shards.
@@ -45,18 +46,15 @@ class Node:
     bucket: str
     tars: list[str]
     cache_dir: str
-    cache_bytes: int
+    cache_bytes: int | None  # None leaves the reader's default
     rank: int
     world_size: int
 
 
 def flowdc_batches(node: Node) -> Batches:
-    dataset = ShardDataset(
-        f"{node.bucket}/flowdc", cache_dir=node.cache_dir, cache_bytes=node.cache_bytes
-    )
-    return DataStream(
-        dataset, BATCH_SIZE, shuffle="local", rank=node.rank, world_size=node.world_size
-    )
+    options: dict[str, Any] = {"cache_bytes": node.cache_bytes} if node.cache_bytes else {}
+    dataset = ShardDataset(f"{node.bucket}/flowdc", cache_dir=node.cache_dir, **options)
+    return DataStream(dataset, BATCH_SIZE, rank=node.rank, world_size=node.world_size)
 
 
 def webdataset_batches(node: Node) -> Batches:
@@ -72,10 +70,9 @@ def litdata_batches(node: Node) -> Batches:
     import litdata
 
     location = f"{node.bucket}/litdata"
+    options = {"max_cache_size": node.cache_bytes} if node.cache_bytes else {}
     return batched(
-        litdata.StreamingDataset(
-            location, cache_dir=node.cache_dir, max_cache_size=node.cache_bytes, shuffle=True
-        )
+        litdata.StreamingDataset(location, cache_dir=node.cache_dir, shuffle=True, **options)
     )
 
 
@@ -110,28 +107,36 @@ def write_litdata(source: Path, folder: Path, chunk_bytes: int) -> None:
 
 
 def run_nodes(
-    reader: Callable[[Node], Batches], bucket: str, tars: dict[str, int], world_size: int
+    reader: Callable[[Node], Batches],
+    bucket: str,
+    tars: dict[str, int],
+    cache_bytes: int | None,
+    world_size: int,
 ) -> Iterator[tuple[float, list[list[int]]]]:
     for rank in range(world_size):
         with (
             tempfile.TemporaryDirectory() as cache,
             multiprocessing.get_context("fork").Pool(1) as process,
         ):
-            node = Node(bucket, list(tars), cache, sum(tars.values()) // 5, rank, world_size)
+            node = Node(bucket, list(tars), cache, cache_bytes, rank, world_size)
             yield process.apply(read_epoch, (reader, node))
 
 
 def compare(bucket: str, tars: dict[str, int], proxy: DelayProxy, with_litdata: bool) -> None:
-    runs = [("webdataset", webdataset_batches, 1)]
-    runs += [("litdata", litdata_batches, 1)] if with_litdata else []
-    runs += [("FLOW-DC", flowdc_batches, nodes) for nodes in (1, 2, 3)]
     count, size = len(tars) * SHARD_SAMPLES, sum(tars.values())
+    runs: list[tuple[str, Callable[[Node], Batches], int | None, int]] = []
+    runs += [("webdataset", webdataset_batches, None, 1)]
+    if with_litdata:
+        runs += [("litdata", litdata_batches, None, 1)]
+        runs += [("litdata, small cache", litdata_batches, size // 5, 1)]
+    runs += [("FLOW-DC", flowdc_batches, None, 1)]
+    runs += [("FLOW-DC, small cache", flowdc_batches, size // 5, nodes) for nodes in (1, 3)]
     best: dict[tuple[str, int], tuple[float, list[str]]] = {}
-    for number, (name, reader, nodes) in itertools.product(range(ROUNDS), runs):
+    for number, (name, reader, cache_bytes, nodes) in itertools.product(range(ROUNDS), runs):
         if number and nodes > 1:
             continue
         proxy.take_counts()
-        results = list(run_nodes(reader, bucket, tars, nodes))
+        results = list(run_nodes(reader, bucket, tars, cache_bytes, nodes))
         requests, fetched = proxy.take_counts()
         batches = [batch for _, own in results for batch in own]
         if sorted(itertools.chain(*batches)) != list(range(count)):
@@ -143,12 +148,12 @@ def compare(bucket: str, tars: dict[str, int], proxy: DelayProxy, with_litdata: 
         best[name, nodes] = min(
             best.get((name, nodes), (float("inf"), [])), (results[0][0], figures)
         )
-    rows = []
+    rows, baseline = [], "litdata" if with_litdata else "webdataset"
     for (name, nodes), (seconds, figures) in best.items():
-        speeds = f"{count / seconds:,.0f}", f"{best['webdataset', 1][0] / seconds:.1f} ×"
+        speeds = f"{count / seconds:,.0f}", f"{best[baseline, 1][0] / seconds:.2f} ×"
         rows.append([name, nodes, *(speeds if nodes == 1 else ("", "")), *figures])
     print(f"{count:,} samples in {len(tars)} shards, {format_bytes(size)}\n")
-    header = ["reader", "nodes", "samples a second", "vs webdataset", "requests a MB"]
+    header = ["reader", "nodes", "samples a second", f"vs {baseline}", "requests a MB"]
     print_table([*header, "bytes vs the tars", "shards a batch"], rows)
 
 

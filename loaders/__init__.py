@@ -6,8 +6,9 @@ from flowdc.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from flowdc.loaders.shards.data_store import DataStore as DataStore
-    from flowdc.loaders.shards.dataset import DamagedSampleError as DamagedSampleError
     from flowdc.loaders.shards.dataset import ShardDataset as ShardDataset
+    from flowdc.loaders.shards.gaps import DamagedSampleError as DamagedSampleError
+    from flowdc.loaders.shards.gaps import RemovedSampleError as RemovedSampleError
     from flowdc.loaders.shards.mixed import MixedDataset as MixedDataset
     from flowdc.loaders.shards.sample_list import SampleList as SampleList
     from flowdc.loaders.streams.coordinator import DataCoordinator as DataCoordinator
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
     )
 else:
     _HOMES = {
-        "DamagedSampleError": "flowdc.loaders.shards.dataset",
+        "DamagedSampleError": "flowdc.loaders.shards.gaps",
+        "RemovedSampleError": "flowdc.loaders.shards.gaps",
         "DataStore": "flowdc.loaders.shards.data_store",
         "MixedDataset": "flowdc.loaders.shards.mixed",
         "SampleList": "flowdc.loaders.shards.sample_list",

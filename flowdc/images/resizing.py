@@ -58,6 +58,14 @@ def scaled(decoded: Decoded, target: Fit) -> Pixels:
     return _resize(decoded.pixels, target.visible, target.region(*decoded.extent))
 
 
+def central_square(decoded: Decoded, side: int) -> Pixels:
+    """The largest square in the picture's middle, scaled to `side` and upright."""
+    width, height = decoded.extent
+    left, top = max(width - height, 0) / 2, max(height - width, 0) / 2
+    box = left, top, width - left, height - top
+    return turned(_resize(decoded.pixels, Size(side, side), box), decoded.turn)
+
+
 def padded(pixels: Pixels, target: Fit) -> Pixels:
     if target.canvas == target.visible:
         return pixels

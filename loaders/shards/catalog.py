@@ -9,6 +9,7 @@ import pyarrow as pa
 from flowdc.format.conditions import Condition
 from flowdc.format.info import DatasetInfo
 from flowdc.format.splits import Lottery, SplitHistory
+from flowdc.loaders.shards.changes import Changes
 from flowdc.loaders.shards.index import ShardIndex
 from flowdc.loaders.shards.readers import TarFile
 from flowdc.storage import FolderStore, Store
@@ -21,6 +22,7 @@ class Catalog(ABC):
     store: Store  # where the tars are
     identity: str  # the location, and which of its tars are meant
     info: DatasetInfo | None = None
+    changes: Changes | None = None  # only a dataset with ledgers can be followed through them
     index_kind = ""  # tells apart indexes of the same tars that have different columns
     index_home: Store | None = None  # where an index of this kind may lie with the dataset
     is_whole = False  # whether `tars` last gave all the tars of a finished dataset
@@ -58,6 +60,10 @@ class Catalog(ABC):
     @abstractmethod
     def condition(self, text: str) -> tuple[Condition, set[str]]:
         """A condition on the ledger, and the tars whose lines settled its columns' types."""
+
+    @abstractmethod
+    def look_after(self, tar: TarFile, error: Exception) -> None:
+        """Find out whether a read has failed because its tar was replaced."""
 
     def charset(self, shard: ShardIndex, line: int) -> str | None:
         """The encoding that a text's host declared, or that FLOW-DC wrote it in."""

@@ -1,7 +1,7 @@
 """A byte-bounded cache in memory."""
 
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from flowdc.errors import InputError
@@ -36,6 +36,15 @@ class DataStore:
         else:
             self.hits += 1
         return content
+
+    def discard(self, is_stale: Callable[[Any], bool]) -> None:
+        """Make room by dropping the entries with such keys."""
+        if self._lock.acquire(timeout=1):  # a forked child may have inherited it held
+            try:
+                for key in list(filter(is_stale, self._entries)):
+                    self.used_bytes -= len(self._entries.pop(key)) + _ENTRY_OVERHEAD
+            finally:
+                self._lock.release()
 
     def put(self, key: Hashable, content: bytes) -> None:
         # Never wait: a forked child may have inherited the lock held.

@@ -18,8 +18,14 @@ from flowdc.format.splits import Draw, Lottery, assign_splits, split_order
 from flowdc.loaders.shards import selection, splitting
 from flowdc.loaders.shards.catalog import Sample
 from flowdc.loaders.shards.data_store import DataStore
-from flowdc.loaders.shards.decoding import choose_decoders, decode_fields
+from flowdc.loaders.shards.decoding import choose_decoders, decode_fields, reducing
 from flowdc.loaders.shards.disk_cache import DEFAULT_CACHE_BYTES, DiskCache
+from flowdc.loaders.shards.gaps import (
+    DamagedSampleError,
+    RemovedSampleError,
+    remaining,
+    remaining_batch,
+)
 from flowdc.loaders.shards.index import ShardIndex, locate
 from flowdc.loaders.shards.indexing import Indexer
 from flowdc.loaders.shards.opening import open_catalog
@@ -27,16 +33,13 @@ from flowdc.loaders.shards.readers import TarFile, open_reader
 from flowdc.loaders.shards.relabelling import Relabelling
 from flowdc.loaders.shards.sample_list import SampleList, as_sample_list
 from flowdc.loaders.shards.stored import StoredShard
+from flowdc.loaders.shards.successors import Successors
 from flowdc.text import printable
 from flowdc.version import VERSION
 
 log = logging.getLogger(__name__)
 
 _MANY_SAMPLES = 100_000  # fewer are split in a moment
-
-
-class DamagedSampleError(DatasetError):
-    """A sample cannot be read or decoded. The message names its shard and key."""
 
 
 class ShardDataset:
@@ -49,6 +52,9 @@ class ShardDataset:
 
     `partial` accepts an unfinished download, and `verify` checks each item against its ledger's
     sha256. Remote bytes are kept in `cache_dir`, up to `cache_bytes`.
+
+    Samples keep their numbers when the dataset changes under it. One that has left raises
+    RemovedSampleError, and loops, streams and DataLoaders skip it.
     """
 
     def __init__(
@@ -76,6 +82,7 @@ class ShardDataset:
         if self.info:
             self._cache = self._cache.of(self.info.identity)
         self._decoders = choose_decoders(decode, decode_size, self.info.kind if self.info else None)
+        self._decode_size = decode_size
         self._indexer = Indexer(self._catalog, self._cache)
         self._rules: tuple[selection.Rule, ...] = ()
         self._relabelling: Relabelling | None = None
@@ -125,22 +132,20 @@ class ShardDataset:
         return f"<ShardDataset of {len(self):,} samples in {self.location}>"
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(len(self)))
+        return remaining(self, range(len(self)))
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        return remaining_batch(self, indices)
 
     def __getitem__(self, index: int) -> Any:
         number, line = locate(index, self._starts)
-        shard = self._shards[number]
-        sample, catalog = None, self._catalog
-        try:
-            sample = catalog.sample(shard.index, line, shard.read_sample(line))
-            if self._decoders:
+        shard, line, sample = self._read(self._shards[number], line)
+        catalog = self._catalog
+        if self._decoders:
+            try:
                 decode_fields(sample, self._decoders, catalog.charset(shard.index, line))
-        except (ValueError, FileNotFoundError) as error:
-            what = f"sample {sample['__key__']}" if sample else catalog.describe(shard.index, line)
-            raise DamagedSampleError(
-                printable(f"{shard.path}: {what} is damaged: {error}. ")
-                + "Check the dataset with `flowdc verify`, or give DataStream skip_damaged=True."
-            ) from None
+            except ValueError as error:
+                raise _damage(shard, f"sample {sample['__key__']}", error) from None
         if self._columns:
             sample |= catalog.columns(shard.index, line)
         if self._place_in_mix is not None:
@@ -255,6 +260,30 @@ class ShardDataset:
         """Store the index with a finished dataset on S3, so that no other machine builds it."""
         self._indexer.publish()
 
+    def _read(self, opened: StoredShard, opened_line: int) -> tuple[StoredShard, int, Sample]:
+        """A sample from the shard that has it now, with that shard and its line there."""
+        catalog, home = self._catalog, opened.home(opened_line)
+        while home:
+            shard, line = home
+            try:
+                return shard, line, catalog.sample(shard.index, line, shard.read_sample(line))
+            except (ValueError, OSError) as error:
+                catalog.look_after(shard.tar, error)
+                if (home := opened.home(opened_line)) and home[0] is shard:
+                    if not isinstance(error, ValueError | FileNotFoundError):
+                        raise
+                    raise _damage(shard, catalog.describe(shard.index, line), error) from None
+        raise RemovedSampleError(
+            f"{self.location} no longer has {catalog.describe(opened.index, opened_line)}, as it "
+            "has changed since it was opened. Skip the sample, or open the dataset again."
+        )
+
+    def _for_squares(self, side: int) -> Self:
+        """The same samples, with images that are good only for being scaled to such squares."""
+        view = copy.copy(self)
+        view._decoders = reducing(self._decoders, self._decode_size or side)
+        return view
+
     def _parts_by_lots(
         self, shares: list[float], order: list[int], seed: int, group_by: str | None
     ) -> splitting.Parts:
@@ -298,15 +327,27 @@ class ShardDataset:
         return view
 
     def _use_tars(self, tars: list[TarFile], indexes: list[ShardIndex]) -> None:
-        reader = open_reader(self._catalog.store, self._cache, sum(tar.size for tar in tars))
+        size = sum(tar.size for tar in tars)
+        self._open_reader = functools.partial(open_reader, cache=self._cache, total_bytes=size)
+        self._reader = self._open_reader(self._catalog.store)
         self._use_shards(
             [
-                StoredShard(f"{self.location}/{tar.name}", tar, index, reader, self._store)
+                StoredShard(f"{self.location}/{tar.name}", tar, index, self._reader, self._store)
                 for tar, index in zip(tars, indexes, strict=True)
             ]
         )
 
     def _use_shards(self, shards: list[StoredShard]) -> None:
-        self._shards = shards
+        successors = Successors(
+            self._catalog, self._rules, self._reader, self._open_reader, self._store
+        )
+        self._shards = [replace(shard, successors=successors) for shard in shards]
         self._starts = [0, *itertools.accumulate(len(shard.index) for shard in shards)]
         self._fingerprint = None
+
+
+def _damage(shard: StoredShard, what: str, error: Exception) -> DamagedSampleError:
+    return DamagedSampleError(
+        printable(f"{shard.path}: {what} is damaged: {error}. ")
+        + "Check the dataset with `flowdc verify`, or give DataStream skip_damaged=True."
+    )

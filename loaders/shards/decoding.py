@@ -8,7 +8,10 @@ import msgspec
 
 from flowdc.encoding import decode_text
 from flowdc.errors import InputError
-from flowdc.images.rgb import decode_rgb
+from flowdc.images.decoding import Decoded
+from flowdc.images.decoding import decode as decode_pixels
+from flowdc.images.geometry import Size
+from flowdc.images.rgb import decode_rgb, open_image
 
 Decoders = dict[str, Callable[[bytes], Any]]
 
@@ -52,6 +55,16 @@ def choose_decoders(
         reduced = functools.partial(decode_rgb, at_least=(decode_size, decode_size))
         decoders |= dict.fromkeys(IMAGE_SUFFIXES, reduced)
     return decoders
+
+
+def reducing(decoders: Decoders, side: int) -> Decoders:
+    """The same, but an image becomes `Decoded` pixels, with at least `side` in each direction."""
+    reduced = functools.partial(_decode_reduced, side)
+    return {name: reduced if name in IMAGE_SUFFIXES else own for name, own in decoders.items()}
+
+
+def _decode_reduced(side: int, content: bytes) -> Decoded:
+    return decode_pixels(open_image(content), content, Size(side, side))
 
 
 def decode_fields(sample: dict[str, Any], decoders: Decoders, charset: str | None) -> None:

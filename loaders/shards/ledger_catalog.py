@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
@@ -15,11 +15,12 @@ from flowdc.format.conditions import Condition, ledger_condition
 from flowdc.format.dataset import Dataset, settled_rows
 from flowdc.format.info import DatasetInfo
 from flowdc.format.ledger import SIDECAR_SUFFIXES
-from flowdc.format.names import INFO_FILE, sample_key, stem_of, tar_name
+from flowdc.format.names import INFO_FILE, sample_key, stem_of, summary_name, tar_name
 from flowdc.format.outcomes import Status
 from flowdc.format.splits import GROUP_COLUMN, Lottery
 from flowdc.format.tar import BLOCK, NAME_FIELD
 from flowdc.loaders.shards.catalog import Catalog, Listing, Sample
+from flowdc.loaders.shards.changes import Changes
 from flowdc.loaders.shards.disk_cache import DiskCache
 from flowdc.loaders.shards.index import ShardIndex
 from flowdc.loaders.shards.patterns import TarPattern
@@ -39,11 +40,12 @@ class _Summaries:
 
     finished: bool
     settled_rows: int
-    tars: list[tuple[str, str, tuple[str, ...]]]  # the name, the ledger's sha256, former names
+    tars: list[TarFile]
 
 
 class LedgerCatalog(Catalog):
     info: DatasetInfo
+    changes: Changes
     on_finished: Callable[[], None] | None = None  # called if the first `tars` finds it whole
 
     def __init__(
@@ -60,6 +62,7 @@ class LedgerCatalog(Catalog):
         self._verify, self._columns = verify, list(columns)
         self._first_listing: Listing | None = listing  # saves the first `tars` a second one
         self.store, self.info = dataset.store, dataset.info
+        self.changes = Changes(dataset, listing)
         self.identity = only.text if only else self.store.location
         if verify or columns:
             self.index_kind = repr([verify, sorted(columns)])
@@ -71,7 +74,7 @@ class LedgerCatalog(Catalog):
         if self._destination and not self.is_remote:
             summaries = self._summaries(listing)
             # While a download runs, its tars are in the folder only until they are uploaded.
-            names = [name for name, *_ in summaries.tars] if summaries.finished else []
+            names = [tar.name for tar in summaries.tars] if summaries.finished else []
             if (found := tar_store(self.store, self._destination, names)).reads_ranges:
                 self.store = found
 
@@ -87,13 +90,13 @@ class LedgerCatalog(Catalog):
         done = summaries.tars
         if self._only:
             wanted = self._only.matches()
-            done = [tar for tar in done if tar[0] in wanted]
+            done = [tar for tar in done if tar.name in wanted]
         uploaded = self.store is not self._dataset.store
-        if uploaded or any(name not in listing for name, *_ in done):  # or finished just now
+        if uploaded or any(tar.name not in listing for tar in done):  # or finished just now
             listing = self.store.stamps()
         if uploaded and partial:  # some may still be on their way
-            done = [tar for tar in done if tar[0] in listing]
-        if missing := [name for name, *_ in done if name not in listing]:
+            done = [tar for tar in done if tar.name in listing]
+        if missing := [tar.name for tar in done if tar.name not in listing]:
             remedy = "Run `flowdc verify --repair` on the dataset."
             if self._destination and not is_s3(self.store.location):
                 remedy = f"They were uploaded to {self._destination}: copy them here."
@@ -105,7 +108,12 @@ class LedgerCatalog(Catalog):
         on_finished, self.on_finished = self.on_finished, None
         if on_finished and self.is_whole:
             on_finished()
-        return [TarFile(name, listing[name][0], sha, sha, former) for name, sha, former in done]
+        # A tar that is cut short is smaller than its summary says.
+        tars = [
+            t if t.size == (size := listing[t.name][0]) else replace(t, size=size) for t in done
+        ]
+        self.changes.watch(tars)
+        return tars
 
     def _summaries(self, listing: Listing) -> _Summaries:
         """Thousands of summaries are read only once, until a file of the dataset changes."""
@@ -122,11 +130,7 @@ class LedgerCatalog(Catalog):
 
     def _read_summaries(self) -> _Summaries:
         summaries = self._dataset.summaries()
-        tars = [
-            (summary.tar, summary.ledger_sha256, tuple(map(tar_name, summary.replaces)))
-            for summary in summaries
-            if summary.tar
-        ]
+        tars = [TarFile.of(summary) for summary in summaries if summary.tar]
         settled = settled_rows(self._dataset.tally(summaries))
         return _Summaries(self._dataset.is_finished(summaries), settled, tars)
 
@@ -189,6 +193,9 @@ class LedgerCatalog(Catalog):
             sample["txt"] = b"" if caption is None else str(caption).encode()
         return sample
 
+    def look_after(self, tar: TarFile, error: Exception) -> None:
+        self.changes.look_after(tar, error)
+
     def charset(self, shard: ShardIndex, line: int) -> str | None:
         declared: str | None = shard.extra("charset", line) if self.info.kind == "text" else None
         return declared
@@ -219,7 +226,15 @@ class LedgerCatalog(Catalog):
         self, tar: str, columns: Sequence[str] | None, optional: Sequence[str] = ()
     ) -> pa.Table:
         stem = tar.removesuffix(".tar")
-        table = self._dataset.ledger(stem, columns and ["row", "status", *columns])
+        try:
+            table = self._dataset.ledger(stem, columns and ["row", "status", *columns])
+        except DatasetError:
+            if self._dataset.store.sizes(summary_name(stem)):
+                raise
+            raise DatasetError(
+                f"{self.identity} has changed since it was opened, and no longer has shard {stem}. "
+                "Open it again."
+            ) from None
         for name in set(columns or ()).difference(table.column_names, optional):
             known = ", ".join(self._dataset.ledger(stem).column_names)
             raise InputError(f"{self.identity} has no column {name!r}. It has {known}.")

@@ -12,6 +12,7 @@ import pyarrow as pa
 from flowdc.errors import InputError
 from flowdc.loaders.shards.catalog import Sample
 from flowdc.loaders.shards.dataset import ShardDataset
+from flowdc.loaders.shards.gaps import remaining, remaining_batch
 from flowdc.loaders.shards.index import locate
 from flowdc.loaders.shards.relabelling import joined_classes
 from flowdc.loaders.shards.stored import StoredShard
@@ -54,7 +55,10 @@ class MixedDataset:
         return f"<MixedDataset of {len(self):,} samples from {len(self._datasets)} datasets>"
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(len(self)))
+        return remaining(self, range(len(self)))
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        return remaining_batch(self, indices)
 
     def __getitem__(self, index: int) -> Any:
         place, own_index = locate(index, self._starts)
@@ -96,6 +100,21 @@ def stored_shards(dataset: Any) -> list[StoredShard] | None:
     shards = [shard for part in parts for shard in part._shards]
     # A subclass may number its samples in a way of its own.
     return shards if sum(len(shard.index) for shard in shards) == len(dataset) else None
+
+
+def plain_parts(dataset: Any) -> list[ShardDataset] | None:
+    """The datasets that it consists of. None if code of the user's gives the samples."""
+    parts = dataset._datasets if type(dataset) is MixedDataset else [dataset]
+    return parts if all(type(part) is ShardDataset for part in parts) else None
+
+
+def with_parts(dataset: Any, parts: list[ShardDataset]) -> Any:
+    """The dataset with other views of its `plain_parts`."""
+    if not isinstance(dataset, MixedDataset):
+        return parts[0]
+    view = copy.copy(dataset)
+    view._datasets = parts
+    return view
 
 
 def is_split_by_lots(dataset: Any) -> bool:

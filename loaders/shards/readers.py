@@ -1,14 +1,22 @@
 """Reading stretches of tars, from a folder or from S3. A reader knows nothing of samples."""
 
 import functools
+import logging
 import os
 import resource
 from dataclasses import dataclass
 from pathlib import Path
+from time import sleep
 from typing import Any
 
+from flowdc.format.names import tar_name
+from flowdc.format.summary import Summary
 from flowdc.loaders.shards.disk_cache import DiskCache
 from flowdc.storage import FolderStore, Store
+from flowdc.storage.interface import OutageError
+from flowdc.storage.patience import pauses
+
+log = logging.getLogger(__name__)
 
 _MAX_OPEN_FILES = 512
 _PAGE = 1 << 20  # an entry of the disk cache
@@ -22,6 +30,14 @@ class TarFile:
     version: str  # changes when the content does, so that no cache serves stale bytes
     ledger_sha256: str = ""
     former_names: tuple[str, ...] = ()  # an update or a removal rewrites a tar under a new name
+    partition: int = -1
+    revision: int = 0  # of its partition
+
+    @classmethod
+    def of(cls, summary: Summary) -> "TarFile":
+        sha256, former = summary.ledger_sha256, tuple(map(tar_name, summary.replaces))
+        name, size = tar_name(summary.stem), summary.tar_size
+        return cls(name, size, sha256, sha256, former, summary.partition, summary.revision)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -42,7 +58,7 @@ class FolderReader:
 
     def read(self, tar: TarFile, start: int, size: int) -> bytes:
         """Fewer bytes than `size` only where the tar ends."""
-        file = self._open(tar.name)
+        file = self._open(tar.name, tar.version)
         content = os.pread(file.number, size, start)
         while len(content) < size:  # one call reads 2 GB at most
             if not (more := os.pread(file.number, size - len(content), start + len(content))):
@@ -52,13 +68,18 @@ class FolderReader:
 
     read_run = read
 
+    def close_files(self) -> None:
+        """A deleted tar takes up its space for as long as it is open."""
+        self._open.cache_clear()
+
 
 class _Descriptor:
     """Closes when its last user lets go, so eviction never cuts off another thread's read."""
 
     number = -1
 
-    def __init__(self, folder: str, name: str) -> None:
+    def __init__(self, folder: str, name: str, version: str) -> None:
+        """`version` only keys the cache: after a repair, a new tar may get a lost one's name."""
         self.number = os.open(f"{folder}/{name}", os.O_RDONLY)
 
     def __del__(self, close: Any = os.close) -> None:  # `os` may be gone at exit
@@ -94,6 +115,9 @@ class RemoteReader:
         # An epoch reads each run once, so a cache that cannot hold them all would never be hit.
         return self._fetch(tar, start, end)
 
+    def close_files(self) -> None:
+        """It keeps none open."""
+
     def _from_pages(self, tar: TarFile, start: int, end: int, alignment: int) -> bytes:
         """The pages that the cache lacks come in one request, widened to `alignment`."""
         parts, missing = {}, []
@@ -118,7 +142,16 @@ class RemoteReader:
         return f"{self.store.location}/{tar.name} {tar.version} {start} {end}"
 
     def _fetch(self, tar: TarFile, start: int, end: int) -> bytes:
-        return self.store.read(tar.name, start, end - start)
+        """The storage answered when the dataset was opened, so an outage is worth waiting out."""
+        waits = pauses()
+        while True:
+            try:
+                return self.store.read(tar.name, start, end - start)
+            except OutageError as error:
+                if (pause := next(waits, None)) is None:
+                    raise
+                log.info("Trying again: %s", error)
+                sleep(pause)
 
 
 Reader = FolderReader | RemoteReader

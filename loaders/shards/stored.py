@@ -1,16 +1,18 @@
 """A sample's place in storage, and bytes that were fetched before they were asked for."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+import numpy as np
+
 from flowdc.format.tar import BLOCK
 from flowdc.loaders.shards.data_store import DataStore
-from flowdc.loaders.shards.index import ShardIndex
+from flowdc.loaders.shards.index import Ids, ShardIndex
 from flowdc.loaders.shards.readers import Reader, TarFile
 
-SpanKey = tuple[str, int]  # a tar's path, and a sample's offset in it
+SpanKey = tuple[str, str, int]  # a tar's path and version, and a sample's offset in it
 
 # The bytes travel beside `dataset[index]` and not through it, so that a subclass which overrides
 # `__getitem__` works with read-ahead too.
@@ -36,6 +38,28 @@ class StoredShard:
     index: ShardIndex
     reader: Reader
     memory: DataStore | None
+    successors: "Callable[[TarFile], list[StoredShard] | None] | None" = None
+
+    def home(self, line: int) -> "tuple[StoredShard, int] | None":
+        """The shard that has a sample now, and its line there. None if the sample has left."""
+        if not self.successors or self.successors(self.tar) is None:
+            return self, line
+        return next(((s, lines.item()) for s, _, lines in self.homes(np.array([line]))), None)
+
+    def homes(self, lines: Ids) -> "Iterator[tuple[StoredShard, Ids, Ids]]":
+        """As `home`, for many: each shard, its samples' places among `lines`, and their lines."""
+        places = np.arange(len(lines))
+        if not self.successors or (successors := self.successors(self.tar)) is None:
+            yield self, places, lines
+            return
+        for shard in successors:
+            has, own_lines = shard.index.lines_of(self.index.ids[lines[places]])
+            if len(own_lines):
+                yield shard, places[has], own_lines
+            places = places[~has]
+
+    def span_key(self, start: int) -> SpanKey:
+        return self.path, self.tar.version, start
 
     @property
     def sample_bytes(self) -> int:
@@ -45,7 +69,7 @@ class StoredShard:
     def read_sample(self, line: int) -> bytes:
         """Raises ValueError if the tar is cut short."""
         start, size = self.index.span(line)
-        if (spans := _READ_AHEAD.get()) and (span := spans.get((self.path, start))):
+        if (spans := _READ_AHEAD.get()) and (span := spans.get(self.span_key(start))):
             return span
         span = None if self.memory is None else self.memory.get((self.tar, start))
         if span is None:
@@ -55,20 +79,20 @@ class StoredShard:
                 self.memory.put((self.tar, start), span)
         return span
 
-    def read_run(self, starts: list[int], sizes: list[int]) -> dict[SpanKey, bytes]:
-        """Neighbouring samples, in one request. Those that the tar lacks are left out."""
+    def read_run(self, starts: list[int], sizes: list[int]) -> dict[int, bytes]:
+        """Neighbouring samples by offset, in one request. Those that the tar lacks are left out."""
         memory, first = self.memory, starts[0]
         if memory is not None:
-            held = {(self.path, at): span for at in starts if (span := memory.get((self.tar, at)))}
+            held = {start: span for start in starts if (span := memory.get((self.tar, start)))}
             if len(held) == len(starts):
                 return held
         run = self.reader.read_run(self.tar, first, starts[-1] + sizes[-1] - first)
         spans = {
-            (self.path, start): run[start - first : start - first + size]
+            start: run[start - first : start - first + size]
             for start, size in zip(starts, sizes, strict=True)
             if start - first + size <= len(run)
         }
         if memory is not None:
-            for (_, start), span in spans.items():
+            for start, span in spans.items():
                 memory.put((self.tar, start), span)
         return spans

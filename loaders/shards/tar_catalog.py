@@ -50,6 +50,14 @@ class TarCatalog(Catalog):
                 sample[suffix] = content
         return sample
 
+    def look_after(self, tar: TarFile, error: Exception) -> None:
+        """Without a ledger, nothing tells where in a new tar a sample has gone."""
+        if self.store.sizes(tar.name).get(tar.name, tar.size) != tar.size:
+            raise DatasetError(
+                f"{self.store.location}/{tar.name} has been replaced since it was opened. "
+                "Open the dataset again."
+            )
+
     def describe(self, shard: ShardIndex, line: int) -> str:
         return f"sample number {shard.ids.item(line)}"
 

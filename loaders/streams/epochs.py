@@ -42,10 +42,14 @@ class Epoch:
         fetched: Iterable[tuple[Draw, Spans | None]] = ((draw, None) for draw in draws)
         if shards and order.has_windows:
             fetched = read_ahead(draws, shards)
-        never_empty = schedule.world_size > 1 and not schedule.uneven
+        has_peers = schedule.world_size > 1
+        # Other ranks would wait for ever if this one missed a step.
+        least = (
+            schedule.batch_size if schedule.drop_last else int(has_peers and not schedule.uneven)
+        )
         for (draw, spans), step in zip(fetched, again, strict=True):
             place = self.seed, self.number, schedule.share(step).start
-            yield BatchRequest(draw.indices.tolist(), place, never_empty, spans)
+            yield BatchRequest(draw.indices.tolist(), place, least, has_peers, spans)
 
     def _order(self, shards: list[StoredShard] | None, schedule: Schedule) -> EpochOrder:
         size = len(self.dataset)

@@ -2,12 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from flowdc.errors import InputError
+from flowdc.images.decoding import Decoded
+from flowdc.images.geometry import Size
+from flowdc.images.resizing import central_square
 
 
 @dataclass(frozen=True)
@@ -18,24 +23,32 @@ class ImageFormat:
     mean: Sequence[float] | None
     std: Sequence[float] | None
 
-    def pixels(self, image: Image.Image) -> torch.Tensor:
+    def pixels(self, image: Image.Image | Decoded) -> NDArray[Any]:
         """As [channel, height, width]."""
-        if self.size and self.fast_resize and image.mode == "RGB":
-            return _central_square(image, self.size)
+        if (
+            self.size
+            and self.fast_resize
+            and isinstance(image, Image.Image)
+            and image.mode == "RGB"
+        ):
+            image = Decoded(np.asarray(image), Size(*image.size), 1, None)
+        if isinstance(image, Decoded):
+            assert self.size
+            return central_square(image, self.size).transpose(2, 0, 1)
         if self.size:
             image = ImageOps.fit(image, (self.size, self.size), Image.Resampling.BILINEAR)
-        return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
+        return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
-    def batch(self, images: list[torch.Tensor]) -> torch.Tensor:
+    def batch(self, images: list[NDArray[Any]]) -> torch.Tensor:
         """Each image is converted while it is in the processor's cache."""
         batch = torch.empty((len(images), *images[0].shape), dtype=self.dtype)
         mean, std = (self._for_each_channel(v, batch.shape[1]) for v in (self.mean, self.std))
         for place, image in zip(batch, images, strict=True):
             # numpy separates the channels several times faster than torch does.
             if self.dtype == torch.uint8:
-                np.copyto(place.numpy(), image.numpy(), "unsafe")
+                np.copyto(place.numpy(), image, "unsafe")
                 continue
-            values = torch.from_numpy(np.ascontiguousarray(image.numpy())).float().div_(255)
+            values = torch.from_numpy(np.array(image, order="C")).float().div_(255)
             values = values if mean is None else values.sub_(mean)
             place.copy_(values if std is None else values.div_(std))
         return batch
@@ -50,16 +63,3 @@ class ImageFormat:
                 "Give one number, or one for each channel."
             )
         return torch.tensor(values).view(-1, 1, 1)
-
-
-def _central_square(image: Image.Image, size: int) -> torch.Tensor:
-    """torch resizes 8-bit pixels with vector instructions, four times as fast as Pillow."""
-    # Pillow holds RGB in four bytes a pixel, which is also the layout that torch is fastest on.
-    pixels = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8)
-    pixels, side = pixels.reshape(1, image.height, image.width, 4), min(image.size)
-    top, left = (image.height - side) // 2, (image.width - side) // 2
-    square = torch.from_numpy(pixels[:, top : top + side, left : left + side].copy())
-    resized: torch.Tensor = torch.nn.functional.interpolate(
-        square.permute(0, 3, 1, 2), (size, size), mode="bilinear", antialias=True
-    )
-    return resized[0, :3]

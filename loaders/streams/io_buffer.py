@@ -1,5 +1,6 @@
 """Fetching ahead of the consumer."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +13,12 @@ from flowdc.errors import InputError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+
+_THREAD_NAME = "flowdc-prefetch"
+
+
+def is_prefetch_thread() -> bool:
+    return threading.current_thread().name.startswith(_THREAD_NAME)
 
 
 class IOBuffer(Generic[Job, Result]):
@@ -59,7 +66,7 @@ class IOBuffer(Generic[Job, Result]):
             yield from map(self._load, jobs)
 
     def _in_threads(self, jobs: Iterable[Job]) -> Iterator[Result]:
-        pool = ThreadPoolExecutor(self._prefetch, "flowdc-prefetch")
+        pool = ThreadPoolExecutor(self._prefetch, _THREAD_NAME)
         ahead: deque[Future[Result]] = deque()
         try:
             for job in jobs:

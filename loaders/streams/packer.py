@@ -10,6 +10,7 @@ from PIL import Image
 from torch.utils.data import default_collate
 
 from flowdc.errors import InputError
+from flowdc.images.decoding import Decoded
 from flowdc.loaders.shards.decoding import IMAGE_SUFFIXES
 from flowdc.loaders.streams.images import ImageFormat
 
@@ -23,16 +24,16 @@ class Packer:
 
     Decoded images become one tensor of [batch, channel, height, width], after being scaled and
     cropped to a square of `image_size` if that is given. They are in [0, 1], less `mean` and
-    divided by `std`; or from 0 to 255 if `dtype` is uint8. `fast_resize` scales with torch, whose
-    pixels differ slightly from Pillow's. Numbers, arrays and tensors are stacked. Anything else
-    stays a list.
+    divided by `std`; or from 0 to 255 if `dtype` is uint8. Without `fast_resize`, images are
+    decoded in full and scaled by Pillow's bilinear filter. Numbers, arrays and tensors are stacked.
+    Anything else stays a list.
     """
 
     def __init__(
         self,
         *fields: str,
         image_size: int | None = None,
-        fast_resize: bool = False,
+        fast_resize: bool = True,
         dtype: torch.dtype | str = "float32",
         mean: float | Sequence[float] | None = None,
         std: float | Sequence[float] | None = None,
@@ -53,6 +54,11 @@ class Packer:
         self._fields = fields
         self._images = ImageFormat(image_size, fast_resize, getattr(torch, name), means, stds)
         self._needs_images = bool(image_size or means or stds or name != "float32")
+
+    @property
+    def least_side(self) -> int | None:
+        """The pixels that it needs along each side of an image. None if it needs them all."""
+        return self._images.size if self._images.fast_resize else None
 
     def __call__(self, samples: Sequence[Any]) -> Any:
         if isinstance(samples[0], Mapping):
@@ -90,7 +96,7 @@ class Packer:
                 f"The batch's {field!r} are undecoded bytes, which Packer cannot make a tensor "
                 'of. Give ShardDataset decode=["image", "label"], or decode=True.'
             )
-        if all(isinstance(value, Image.Image) for value in values):
+        if all(isinstance(value, Image.Image | Decoded) for value in values):
             pixels = [self._images.pixels(image) for image in values]
             return self._images.batch(_same_shapes(field, pixels))
         if all(isinstance(value, np.ndarray | torch.Tensor) for value in values):

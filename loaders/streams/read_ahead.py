@@ -1,4 +1,4 @@
-"""Fetching the next window of a local shuffle while the current one is consumed.
+"""Fetching the next window of an epoch's order while the current one is consumed.
 
 The training process fetches, and sends each batch's bytes along with its request. Every block
 feeds every batch of its window, so workers that fetched for themselves would each read all of them.
@@ -19,7 +19,7 @@ from flowdc.loaders.streams.orders import Draw
 log = logging.getLogger(__name__)
 
 Spans = dict[SpanKey, bytes]
-_Fetched = dict[int, tuple[SpanKey, Future[Spans]]]  # by sample
+_Fetched = dict[int, tuple[SpanKey, Future[dict[int, bytes]]]]  # by sample
 
 _THREADS = 16
 _MAX_GAP = 256 << 10  # unwanted bytes between two samples that cost less than another request
@@ -65,9 +65,10 @@ def read_ahead(
 def _spans_of(indices: list[int], windows: list[int], fetched: dict[int, _Fetched]) -> Spans:
     spans = {}
     for index, window in zip(indices, windows, strict=True):
-        key, run = fetched[window][index]
-        if span := run.result().get(key):
-            spans[key] = span
+        if found := fetched[window].get(index):  # or else the sample has been removed
+            key, run = found
+            if span := run.result().get(key[-1]):
+                spans[key] = span
     return spans
 
 
@@ -77,14 +78,15 @@ def _fetch(
     fetched: _Fetched = {}
     numbers = np.searchsorted(first_samples, indices, "right") - 1
     for number in np.unique(numbers).tolist():
-        shard, own = shards[number], indices[numbers == number]
-        starts, sizes = shard.index.spans(own - first_samples[number])
-        order = np.argsort(starts)
-        samples, offsets, lengths = (values[order].tolist() for values in (own, starts, sizes))
-        for run in _runs(offsets, lengths):
-            future = pool.submit(_read, shard, offsets[run], lengths[run])
-            for sample, offset in zip(samples[run], offsets[run], strict=True):
-                fetched[sample] = (shard.path, offset), future
+        own = indices[numbers == number]
+        for shard, places, lines in shards[number].homes(own - first_samples[number]):
+            starts, sizes = shard.index.spans(lines)
+            order = np.argsort(starts)
+            samples, offsets, lengths = (v[order].tolist() for v in (own[places], starts, sizes))
+            for run in _runs(offsets, lengths):
+                future = pool.submit(_read, shard, offsets[run], lengths[run])
+                for sample, offset in zip(samples[run], offsets[run], strict=True):
+                    fetched[sample] = shard.span_key(offset), future
     return fetched
 
 
@@ -99,7 +101,7 @@ def _runs(starts: list[int], sizes: list[int]) -> Iterator[slice]:
     yield slice(first, len(starts))
 
 
-def _read(shard: StoredShard, starts: list[int], sizes: list[int]) -> Spans:
+def _read(shard: StoredShard, starts: list[int], sizes: list[int]) -> dict[int, bytes]:
     try:
         return shard.read_run(starts, sizes)
     except (OSError, StorageError) as error:

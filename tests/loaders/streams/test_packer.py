@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from flowdc.errors import InputError
-from flowdc.loaders import DataStream, Packer, ShardDataset
+from flowdc.images import resizing
+from flowdc.loaders import DataStream, MixedDataset, Packer, ShardDataset
 from tests.support.datasets import image_bytes, make_dataset
+from tests.support.pictures import difference, encoded, photo
 
 
 @pytest.fixture
@@ -61,12 +63,36 @@ def test_pixels_can_be_bytes_or_normalized(dataset):
     assert means(mean=0.5, std=[0.5, 1, 0.25]) == (torch.float32, [[1, -0.5, -2], [-1, -0.5, 2]])
 
 
-@pytest.mark.parametrize("size", [(90, 60), (60, 90), (20, 24)])
-def test_the_fast_resize_gives_nearly_the_same_pixels(size):
-    noise = np.random.default_rng(0).integers(0, 256, (6, 6, 3), np.uint8)
-    samples = [Image.fromarray(noise).resize(size)]
-    slow, fast = (Packer(image_size=32, fast_resize=way)(samples) for way in (False, True))
-    assert (slow - fast)[..., 1:-1, 1:-1].abs().max() <= 2.01 / 255
+def packed(dataset, **options):
+    (batch,) = DataStream(dataset, 9, shuffle=False, packer=Packer("jpg", dtype="uint8", **options))
+    return batch["jpg"].permute(0, 2, 3, 1).numpy()
+
+
+@pytest.mark.parametrize("size", [(1031, 770), (300, 401), (130, 128), (96, 70), (20, 24), (1, 9)])
+def test_the_fast_way_is_close_to_lanczos_on_the_whole_picture(tmp_path, size):
+    picture, sideways = photo(*size), Image.Exif()
+    sideways[ExifTags.Base.Orientation] = 6
+    forms = [picture, picture.convert("L"), picture.convert("CMYK")]
+    items = [encoded(form, quality=90) for form in forms]
+    items += [encoded(picture, quality=90, exif=sideways), encoded(picture.convert("RGBA"), "PNG")]
+    dataset = ShardDataset(make_dataset(tmp_path, items), decode="image")
+    wanted = [ImageOps.fit(sample["jpg"], (64, 64), Image.Resampling.LANCZOS) for sample in dataset]
+    for source in (dataset, MixedDataset([dataset]), dataset.with_transform(dict)):
+        assert max(map(difference, packed(source, image_size=64), wanted)) < 2
+
+
+def test_only_images_that_nobody_else_sees_are_decoded_at_a_reduced_scale(tmp_path, monkeypatch):
+    dataset = ShardDataset(make_dataset(tmp_path, [encoded(photo(400, 300))]), decode="image")
+    widths, resize = [], resizing._resize
+    monkeypatch.setattr(
+        resizing, "_resize", lambda p, *how: widths.append(p.shape[1]) or resize(p, *how)
+    )
+    larger = ShardDataset(tmp_path, decode="image", decode_size=100)
+    for source in (dataset, MixedDataset([dataset]), larger, dataset.with_transform(dict)):
+        packed(source, image_size=32)
+    assert widths == [50, 50, 200, 400]
+    bilinear = ImageOps.fit(dataset[0]["jpg"], (32, 32), Image.Resampling.BILINEAR)
+    assert difference(packed(dataset, image_size=32, fast_resize=False)[0], bilinear) == 0
 
 
 def test_a_missing_number_is_nan():

@@ -1,13 +1,12 @@
 import os
 import random
-import warnings
 from itertools import islice
 
 import pytest
 
 from flowdc.loaders import DamagedSampleError, DataStore, DataStream, ShardDataset
 from flowdc.loaders.shards import readers
-from flowdc.loaders.streams import local_order, read_ahead
+from flowdc.loaders.streams import defaults, epochs, local_order, read_ahead
 from flowdc.storage import S3Store
 from tests.support.datasets import make_dataset
 from tests.support.samples import numbered_dataset, rows_of
@@ -90,14 +89,25 @@ def test_a_cut_or_lost_tar_costs_only_its_own_samples(tmp_path):
         list(DataStream(dataset, 4, shuffle="local"))
 
 
-def test_a_stream_over_too_many_tars_says_so_once(folder, monkeypatch):
-    monkeypatch.setattr(readers, "_MAX_OPEN_FILES", 4)
-    stream = DataStream(dataset := ShardDataset(folder), 8)
-    with pytest.warns(UserWarning, match='30 tars.*shuffle="local"'):
-        next(iter(stream))
-    with warnings.catch_warnings(action="error"):
-        for quiet in (stream, *(DataStream(dataset, shuffle=way) for way in (False, "local"))):
-            next(iter(quiet))
+def test_a_stream_over_many_tars_shuffles_locally_unless_it_began_otherwise(folder, monkeypatch):
+    dataset = ShardDataset(folder).filter('"row" % 10 = 0')
+    old = DataStream(dataset, 8)
+    next(iter(old))
+    state, rest = old.state_dict(), [list(old), list(old)]
+    monkeypatch.setattr(defaults, "_MANY_TARS", 29)
+    local = DataStream(dataset, 8, shuffle="local")
+    assert (
+        list(DataStream(dataset, 8))
+        == list(local)
+        != list(DataStream(dataset, 8, shuffle="global"))
+    )
+    assert list(DataStream(dataset, 8, shuffle="global"))[1:] == rest[0]
+    (resumed,) = ranks(dataset, 8, 1, state)
+    with pytest.warns(UserWarning, match='30 tars.*shuffle="local"') as warned:
+        assert [list(resumed), list(resumed)] == rest
+    assert len(warned) == 1
+    growing = dataset.with_shards(["00000.tar"])
+    assert [DataStream(growing, follow=way).shuffle for way in (False, True)] == [True, "local"]
 
 
 @pytest.mark.parametrize(("cache_bytes", "later_reads"), [(10_000, 3), (10**8, 0)])
@@ -108,9 +118,31 @@ def test_s3_is_read_a_block_at_a_time(tmp_path, bucket, monkeypatch, cache_bytes
     dataset = ShardDataset(bucket, cache_dir=tmp_path / "cache", cache_bytes=cache_bytes)
     names, read = [], S3Store.read
     monkeypatch.setattr(S3Store, "read", lambda *call: names.append(call[1]) or read(*call))
-    stream = DataStream(dataset, 4, shuffle="local")
+    monkeypatch.setattr(defaults, "_SMALL_BYTES", 20_000)
+    stream = DataStream(dataset, 4)
     assert flat(stream) == flat(DataStream(ShardDataset(local), 4, shuffle="local"))
     assert len(names) == 3 and len(flat(stream)) == 25 and len(names) == 3 + later_reads
-    if later_reads:
-        with pytest.warns(UserWarning, match="each sample is a request"):
-            next(iter(DataStream(dataset)))
+    names.clear()
+    assert flat(DataStream(dataset, 4, shuffle=False)) == list(ShardDataset(local))
+    assert len(names) == later_reads
+    monkeypatch.setattr(epochs, "_WINDOW_BYTES", 1)
+    in_order = global_batches(ranks(dataset, 2, 3, shuffle=False))
+    assert sorted(rows_of(flat(in_order))) == list(range(25))
+
+
+def test_cached_pages_serve_any_later_order(tmp_path, bucket, monkeypatch):
+    monkeypatch.setattr(readers, "_PAGE", 5000)
+    monkeypatch.setattr(readers, "_REMOTE_BLOCK", 10_000)
+    local = numbered_dataset(tmp_path / "data")
+    for path in local.iterdir():
+        S3Store(bucket).put(path, path.name)
+    dataset, expected = (
+        ShardDataset(bucket, cache_dir=tmp_path / "cache"),
+        list(ShardDataset(local)),
+    )
+    assert dataset[13] == expected[13]
+    samples = flat(global_batches(ranks(dataset, 2, 3, shuffle="local")))
+    assert sorted(samples, key=lambda sample: sample["__key__"]) == expected
+    monkeypatch.setattr(S3Store, "read", pytest.fail)
+    assert len(flat(DataStream(dataset, 5, shuffle="local", seed=1))) == 25
+    assert list(dataset) == expected
