@@ -6,7 +6,7 @@ stack does.
 
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ class Loop:
     trains: bool = False
     repeats: bool = False  # it evaluates, so the next loop is to get the same batches
     reads_ahead: bool = False  # it takes a batch before it has used the one before
+    check: Callable[[], None] | None = None  # is called before the second batch
 
 
 def callers(modules: tuple[str, ...]) -> Iterator[Any]:

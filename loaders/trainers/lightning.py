@@ -21,20 +21,41 @@ _LOOPS = ("lightning.pytorch.loops.", "pytorch_lightning.loops.")
 _FETCHERS = tuple(f"{package}fetchers" for package in _LOOPS)
 
 
+def restore() -> None:
+    """Called as a loop is set up, since a checkpoint may be saved before its first batch."""
+    if (fetcher := caller(_FETCHERS)) is not None:
+        trainer = _trainer()
+        if fetcher is trainer.fit_loop._data_fetcher:
+            _restore_loaders(trainer, fetcher.combined_loader.flattened)
+
+
 def begin_loop(loader: "Loader[Any]") -> Loop | None:
     if (fetcher := caller(_FETCHERS)) is None:
         return None
     given = fetcher.combined_loader.flattened
     if not any(loader is one or loader is getattr(one, "dataset", None) for one in given):
         return None  # the user's own iterable runs this loop
-    trainer = next(loop.trainer for loop in callers(_LOOPS) if hasattr(loop, "trainer"))
+    trainer = _trainer()
     if fetcher is not trainer.fit_loop._data_fetcher or trainer.overfit_batches:
         return Loop(repeats=True)
-    _restore_loaders(trainer, given)
+    _restore_loaders(trainer, given)  # the loop may have been set up before the checkpoint was read
     if loader._is_new:
         _take_epoch(loader, trainer.fit_loop)
-    reads_ahead = fetcher.length is None and hasattr(fetcher, "prefetch_batches")
-    return Loop(trains=True, reads_ahead=reads_ahead)
+    if fetcher.length is None and hasattr(fetcher, "prefetch_batches"):
+        return Loop(trains=True, reads_ahead=True, check=_refuse_late_checkpoint)
+    return Loop(trains=True)
+
+
+def _trainer() -> Any:
+    return next(loop.trainer for loop in callers(_LOOPS) if hasattr(loop, "trainer"))
+
+
+def _refuse_late_checkpoint() -> None:
+    if caller(_FETCHERS) is not None and _trainer().fit_loop._combined_loader_states_to_load:
+        raise InputError(
+            "Lightning took a batch from the loader before it read the checkpoint, because "
+            "estimated_stepping_batches was used in setup(). Use it in configure_optimizers()."
+        )
 
 
 def _restore_loaders(trainer: Any, given: list[Any]) -> None:

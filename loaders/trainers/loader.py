@@ -54,6 +54,10 @@ class Loader(IterableDataset[Any], Generic[Place]):
 
     def __iter__(self) -> Iterator[Any]:
         """The rest of the current epoch, or all of the next if this one has ended."""
+        lightning.restore()
+        return self._run_for_caller()
+
+    def _run_for_caller(self) -> Iterator[Any]:
         name = type(self).__name__
         if get_worker_info() and not self._made_in_worker:
             raise InputError(
@@ -106,10 +110,12 @@ class Loader(IterableDataset[Any], Generic[Place]):
         if loop.repeats and self._given_restart is not False:
             self._return_to = self._place()
         before = self._place() if loop.reads_ahead else None
-        for batch in self._batches():
+        for number, batch in enumerate(self._batches()):
             if loop.reads_ahead:
                 self._return_to, before = before, self._place()
             yield batch
+            if loop.check and not number:
+                loop.check()
             if loop.trains and self._loop.repeats:
                 raise InputError(
                     "One loader cannot serve training and evaluation at once, as it has one place. "
