@@ -115,6 +115,9 @@ class DataStream(Loader[tuple[Epoch, int]]):
     def reset(self) -> None:
         """Go back to the start of the current epoch."""
         self._settle()
+        self._to_start()
+
+    def _to_start(self) -> None:
         self.position, self._iteration = 0, None
 
     def _length(self) -> int | None:
@@ -186,11 +189,6 @@ class DataStream(Loader[tuple[Epoch, int]]):
         self.seed, self.shuffle, self._window = state.seed, state.shuffle, state.window
         self.epoch, self.position, self._iteration = state.epoch, state.position, None
         self._draws_seed = False
-
-    def _restarts(self) -> bool:
-        if self._given_restart is None:
-            return self._is_for_evaluation and not self._loop.trains
-        return self._given_restart
 
     def _will_restart(self) -> bool:
         was_abandoned = self._iteration is not None and self._iteration is self._abandoned

@@ -29,6 +29,11 @@ _IGNORED_LABEL = -100
 
 
 def attach(trainer: Any, loader_type: type) -> None:
+    if not hasattr(trainer, "_get_dataloader"):
+        raise InputError(
+            f"This {type(trainer).__name__} is not a Trainer of transformers, or of one that is "
+            "too old for FLOW-DC's loaders. Upgrade transformers."
+        )
     make_own = functools.partial(type(trainer)._get_dataloader, trainer)
 
     def make(dataset: Any, *args: Any, is_training: bool = False, **options: Any) -> Any:
@@ -153,6 +158,8 @@ class _EvaluationFeed(DataLoaderStateMixin):
 
     def __iter__(self) -> Iterator[Any]:
         steps = itertools.chain(self._steps(), [None])
+        args = self._trainer.args
+        averages = args.average_tokens_across_devices
         self.begin()
         try:
             for step, following in itertools.pairwise(steps):
@@ -160,8 +167,11 @@ class _EvaluationFeed(DataLoaderStateMixin):
                 inputs, sizes = step
                 self.end_of_dataloader = following is None  # batch_eval_metrics waits for this
                 self._trainer.gather_function = functools.partial(self._gather, sizes)
+                # A loss that is scaled by all ranks' labels cannot be weighed by this rank's.
+                args.average_tokens_across_devices = averages and len(set(sizes)) == 1
                 yield inputs
         finally:
+            args.average_tokens_across_devices = averages
             self.end()
 
     def _steps(self) -> Iterator[tuple[Any, list[int]]]:

@@ -27,7 +27,8 @@ class Loader(IterableDataset[Any], Generic[Place]):
     """
 
     batch_size: int
-    _given_restart: bool | None = None  # False lets each evaluation go on where the last stopped
+    _given_restart: bool | None = None  # the user's `restart`
+    _is_for_evaluation = False  # by its settings, so that it restarts by default
 
     def __init__(self) -> None:
         self._loop = Loop()  # the latest
@@ -106,9 +107,12 @@ class Loader(IterableDataset[Any], Generic[Place]):
 
     def _run(self, loop: Loop) -> Iterator[Any]:
         self._settle()
-        self._loop = loop
         if loop.repeats and self._given_restart is not False:
+            if self._restarts():  # a later loop of the user's begins at the start too
+                self._to_start()
             self._return_to = self._place()
+            self._to_start()
+        self._loop = loop
         before = self._place() if loop.reads_ahead else None
         for number, batch in enumerate(self._batches()):
             if loop.reads_ahead:
@@ -123,6 +127,12 @@ class Loader(IterableDataset[Any], Generic[Place]):
                 )
         if loop.reads_ahead:
             self._return_to = None
+
+    def _restarts(self) -> bool:
+        """Whether each loop begins its epoch anew."""
+        if self._given_restart is None:
+            return self._is_for_evaluation and not self._loop.trains
+        return self._given_restart
 
     def _settle(self) -> None:
         """Take back the batches that were not trained on. Whatever moves the place calls this."""
@@ -151,6 +161,10 @@ class Loader(IterableDataset[Any], Generic[Place]):
     def _load_between_loops(self, state_dict: Mapping[str, Any]) -> None:
         """Load a checkpoint that was saved after a trainer's epoch."""
         self._load(state_dict)
+
+    def _to_start(self) -> None:
+        """Go to where an evaluation of all the data begins."""
+        raise NotImplementedError
 
     def _set_epoch(self, epoch: int) -> None:
         raise NotImplementedError
