@@ -50,9 +50,9 @@ class _Block(BaseModel):
 class Normalization(_Block):
     normalize_newlines: bool = True
     collapse_whitespace: bool = False
-    strip: bool = True
+    strip: bool | None = None  # true, except for the lines of a text file
     lowercase: bool = False
-    drop_empty: bool = True
+    drop_empty: bool | None = None  # the same
 
 
 class Shuffle(_Block):
@@ -72,6 +72,7 @@ class Mixing(_Block):
     seed: NonNegativeInt | None = None
     exhausted_policy: Literal["stop", "repeat", "drop"] = "stop"
     weight_by: Literal["records", "tokens"] = "records"
+    carry_over: bool = True
 
 
 class DatasetSpec(_Block):
@@ -90,6 +91,7 @@ class DatasetSpec(_Block):
     sep: str | None = None
     builder_options: dict[str, Any] = {}  # any others that `load_dataset` takes
     extract_html: bool = False
+    verbatim: bool = True
     normalization: Normalization | None = None
     record_separator: str | None = None
     shuffle: ShuffleOrSwitch = None
@@ -169,20 +171,34 @@ class TrainingDataLoaderConfig(_Block):
     eos_token: str | None = None
     pad_token: str | None = None
     drop_last: bool = True
-    token_dtype: Literal["int64", "int32", "int16", "uint8"] = "int64"
+    token_dtype: Literal["int64", "int32", "int16", "uint16", "uint8"] = "int64"
     pretokenize_batch_size: PositiveInt = 1000
     cache_dir: Path | None = None
     mixing: Mixing = Mixing()
     normalization: Normalization = Normalization()
-    record_separator: str = ""
+    record_separator: str | None = None
     shuffle: ShuffleOrSwitch = None
-    node_split: bool = False
+    node_split: bool | None = None
     node_rank: NonNegativeInt | None = None
     node_world_size: PositiveInt | None = None
-    equal_batches: bool = False
-    mask_padding: bool = False
+    equal_batches: bool = True
+    packing: Literal["windows", "best_fit"] = "windows"
+    mask_padding: bool = True
     return_boundaries: bool = False
-    special_tokens_as_text: bool = False
+    return_positions: bool = False
+    special_tokens_as_text: bool | None = None  # true, except in the separator
+
+    @property
+    def pads(self) -> bool:
+        return not self.drop_last or self.packing == "best_fit"
+
+    @property
+    def target_dtype(self) -> str:
+        """An unsigned type cannot hold the -100 of a target that is to be ignored."""
+        apart = self.return_positions or self.packing == "best_fit"
+        if apart or (self.pads and self.mask_padding):
+            return {"uint8": "int16", "uint16": "int32"}.get(self.token_dtype, self.token_dtype)
+        return self.token_dtype
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -190,10 +206,9 @@ class TrainingDataLoaderConfig(_Block):
             raise ValueError("add_bos needs bos_token. Name the token.")
         if self.add_eos and self.eos_token is None:
             raise ValueError("add_eos needs eos_token. Name the token.")
-        if not self.drop_last and self.pad_token is None and self.eos_token is None:
-            raise ValueError("With drop_last false, name a pad_token or eos_token to pad with.")
-        if self.mask_padding and self.token_dtype == "uint8":
-            raise ValueError("mask_padding writes -100, which uint8 cannot hold. Use int16.")
+        if self.pads and self.pad_token is None and self.eos_token is None:
+            why = "best_fit packing" if self.drop_last else "drop_last false"
+            raise ValueError(f"With {why}, name a pad_token or eos_token to pad with.")
         if not any(spec.weight for spec in self.datasets):
             raise ValueError("Every dataset has weight 0. Give one a positive weight.")
         return self

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import pickle
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,14 +21,15 @@ def digest(value: object) -> str:
 
 class Encoder:
     def __init__(self, tokenizer: Any, config: TrainingDataLoaderConfig) -> None:
-        self._adapter = adapt(tokenizer, config.special_tokens_as_text)
+        self._adapter = adapt(tokenizer)
+        self._as_text = config.special_tokens_as_text is not False
         vocabulary: dict[str, int] = self._adapter.tokenizer.get_vocab()
         self.vocabulary_digest = digest(vocabulary)
         highest = max(vocabulary.values(), default=0)
         if highest > np.iinfo(config.token_dtype).max:
             raise InputError(
                 f"token_dtype {config.token_dtype} cannot hold this tokenizer's ids, which go up "
-                f"to {highest:,}. Use {'int16' if highest < 2**15 else 'int32'} or int64."
+                f"to {highest:,}. Use {'uint16' if highest < 2**16 else 'int32'} or int64."
             )
         self.dtype = np.dtype("<u2" if highest < 2**16 else "<u4")
 
@@ -42,8 +44,8 @@ class Encoder:
         self._bos = look_up("bos_token") if config.add_bos else None
         self._eos = look_up("eos_token") if config.add_eos else None
         pad_key = "eos_token" if config.pad_token is None else "pad_token"
-        self.pad = None if config.drop_last else look_up(pad_key)
-        self.special_token_use = [self._bos, self._eos, config.special_tokens_as_text]
+        self.pad = look_up(pad_key) if config.pads else 0
+        self.special_token_use = [self._bos, self._eos, self._as_text]
 
     @functools.cached_property
     def identity(self) -> str:
@@ -51,13 +53,27 @@ class Encoder:
         definition = hashlib.sha256(pickle.dumps(self._adapter.tokenizer, protocol=4)).hexdigest()
         return digest([definition, self.special_token_use])
 
-    def encode(self, texts: list[str]) -> Records:
-        tokens, lengths = self._adapter.tokenize(texts)
+    def split_at_special(self, text: str) -> tuple[str, list[int]]:
+        """What comes before the first special token that `text` names, and the ids of the rest."""
+
+        def names_one(part: str) -> bool:
+            named, spelled = (self._adapter.tokenize([part], flag)[0] for flag in (False, True))
+            return not np.array_equal(named, spelled)
+
+        for end in range(1, len(text) + 1):
+            if names_one(text[:end]):
+                start = max(at for at in range(end) if names_one(text[at:end]))
+                return text[:start], self._adapter.tokenize([text[start:]], False)[0].tolist()
+        return text, []
+
+    def encode(self, texts: list[str], suffix: Sequence[int] = ()) -> Records:
+        """`suffix` comes after each text, before its EOS."""
+        tokens, lengths = self._adapter.tokenize(texts, self._as_text)
         tokens = tokens.astype(self.dtype)
         if self._bos is not None:
             tokens = np.insert(tokens, lengths.cumsum() - lengths, self._bos)
             lengths += 1
-        if self._eos is not None:
-            tokens = np.insert(tokens, lengths.cumsum(), self._eos)
+        for last in [*suffix, *([] if self._eos is None else [self._eos])]:
+            tokens = np.insert(tokens, lengths.cumsum(), last)
             lengths += 1
         return Records.of_lengths(tokens, lengths)

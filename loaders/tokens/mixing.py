@@ -8,7 +8,7 @@ import numpy as np
 from flowdc.loaders.tokens.config import Mixing
 from flowdc.loaders.tokens.feed import Feed, Lane, WeightedSource, random_numbers
 from flowdc.loaders.tokens.position import LanePosition
-from flowdc.loaders.tokens.records import Array, Records
+from flowdc.loaders.tokens.records import Array, Chunk
 
 _FIRST_LOOK = 100  # records of a source that give a first idea of their length
 
@@ -27,12 +27,12 @@ class _TokenBalance:
                 handles = Feed(weighted, place, lane, start.cursors[place], repeat).take(
                     _FIRST_LOOK
                 )
-                tokens = weighted.source.records(handles).tokens
-                self._first_lengths[place] = len(tokens) / max(len(handles), 1)
+                tokens = weighted.source.records(handles).lengths.sum()
+                self._first_lengths[place] = tokens / max(len(handles), 1)
 
-    def count(self, place: int, chunk: Records) -> None:
+    def count(self, place: int, chunk: Chunk) -> None:
         records, tokens = self.delivered[place]
-        self.delivered[place] = records + len(chunk.offsets) - 1, tokens + len(chunk.tokens)
+        self.delivered[place] = records + len(chunk.lengths), tokens + int(chunk.lengths.sum())
 
     def record_weights(self, weights: Array, chunk_size: int) -> Array:
         records, tokens = np.array(self.delivered, np.float64).T
@@ -49,7 +49,7 @@ class Mixer:
     mixing: Mixing
     chunk_size: int
 
-    def chunks(self, lane: Lane, start: LanePosition) -> Iterator[tuple[Records, LanePosition]]:
+    def chunks(self, lane: Lane, start: LanePosition) -> Iterator[tuple[Chunk, LanePosition]]:
         """A lane's records, about `chunk_size` at a time, and the position after each chunk."""
         policy, number = self.mixing.exhausted_policy, start.chunks
         feeds = [
@@ -81,20 +81,19 @@ class Mixer:
         numbers = random_numbers(lane.seed(self.mixing.seed), lane.number, chunk)
         return numbers.choice(len(weights), self.chunk_size, p=weights / weights.sum())
 
-    def _interleaved(
-        self, feeds: list[Feed], draws: Array, balance: _TokenBalance | None
-    ) -> Records:
-        parts, places = [], []
+    def _interleaved(self, feeds: list[Feed], draws: Array, balance: _TokenBalance | None) -> Chunk:
+        wanted = [np.flatnonzero(draws == place) for place in range(len(feeds))]
+        taken = [feed.take(len(places)) for feed, places in zip(feeds, wanted, strict=True)]
         end = len(draws)
+        if self.mixing.exhausted_policy == "stop":
+            unfilled = (places[len(got) :] for places, got in zip(wanted, taken, strict=True))
+            end = np.concatenate(list(unfilled)).min(initial=end)
+        parts, filled = [], []
         for place, feed in enumerate(feeds):
-            wanted = np.flatnonzero(draws == place)
-            handles = feed.take(len(wanted))
-            parts.append(self.sources[place].source.records(handles))
+            count = min(len(taken[place]), int(wanted[place].searchsorted(end)))
+            feed.stop_after(count)
+            parts.append(self.sources[place].source.records(taken[place][:count]))
+            filled.append(wanted[place][:count])
             if balance:
                 balance.count(place, parts[-1])
-            places.append(wanted[: len(handles)])
-            if len(handles) < len(wanted) and self.mixing.exhausted_policy == "stop":
-                end = min(end, wanted[len(handles)])
-        filled = np.concatenate(places)
-        order = np.argsort(filled)
-        return Records.join(parts).take(order[filled[order] < end])
+        return Chunk.join(parts).pick(np.argsort(np.concatenate(filled)))

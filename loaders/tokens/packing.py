@@ -1,75 +1,75 @@
-"""A run of records, cut into batches of windows."""
+"""A run of rows, dealt out to the ranks in batches."""
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from flowdc.loaders.tokens.records import Array, Records
+from flowdc.loaders.tokens.config import TrainingDataLoaderConfig
+from flowdc.loaders.tokens.layouts import Block, Chunks, Layout, Rows
+from flowdc.loaders.tokens.position import Bookmark
+from flowdc.loaders.tokens.records import Array
 
 Batch = tuple[torch.Tensor, ...]
+Mark = tuple[Bookmark, int]  # the next batch begins this far behind the bookmark
 
-_IGNORED_TARGET = -100  # cross_entropy's default ignore_index
 
-
-@dataclass(frozen=True, kw_only=True)
-class WindowPacker:
-    """A window has `seq_len + 1` tokens, and its last is the next window's first.
-
-    Where several `ranks` pack the same records, rank r takes windows r, r + ranks, and so on.
-    """
-
+@dataclass(frozen=True)
+class BatchPacker:
+    config: TrainingDataLoaderConfig
+    layout: Layout
     batch_size: int
-    seq_len: int
-    dtype: np.dtype[np.generic]
-    pad: int | None  # None drops the last, partial window
-    mask_padding: bool
-    boundaries: bool
-    rank: int
-    ranks: int
 
-    def pack(self, chunks: Iterable[Records], skip: int) -> Iterator[tuple[Batch, int]]:
-        """Batches from token `skip` on, each with the token at which the next one begins."""
-        step = self.batch_size * self.ranks * self.seq_len
-        held_tokens: list[Array] = [np.empty(0, np.uint8)]
-        held_firsts: list[Array] = [np.empty(0, np.bool_)]
-        position, read = skip, 0
-        for chunk in chunks:
-            start, read = max(skip - read, 0), read + len(chunk.tokens)
-            held_tokens.append(chunk.tokens[start:])
-            if self.boundaries:
-                held_firsts.append(chunk.first_tokens()[start:])
-            if read - position > step:
-                tokens, firsts = np.concatenate(held_tokens), np.concatenate(held_firsts)
-                while len(tokens) > step:
-                    position += step
-                    yield self._batch(tokens[:step], tokens[1 : step + 1], firsts[:step]), position
-                    tokens, firsts = tokens[step:], firsts[step:]
-                held_tokens, held_firsts = [tokens], [firsts]
-        if batch := self._last_batch(np.concatenate(held_tokens), np.concatenate(held_firsts)):
-            yield batch, read
+    def pack(self, chunks: Chunks, skip: int) -> Iterator[tuple[Batch, Mark | None]]:
+        """Batches, each with the mark of the next. The last has none.
 
-    def _last_batch(self, tokens: Array, firsts: Array) -> Batch | None:
-        targets, row_tokens = tokens[1:], self.ranks * self.seq_len
-        rows = len(targets) // row_tokens if self.pad is None else -(-len(targets) // row_tokens)
-        if not rows:
-            return None
+        All ranks get batches of the same number and shapes.
+        """
+        layout, size, ranks = self.layout, self.batch_size, self.layout.ranks
+        lay_out = layout.best_fit if self.config.packing == "best_fit" else layout.windows
+        blocks: deque[tuple[int, Block]] = deque()  # each after the number of its first row
+        held: list[Rows] = []
+        laid = dealt = 0  # rows of all ranks
 
-        def fitted(values: Array, filler: int) -> Array:
-            result = np.full(rows * row_tokens, filler, self.dtype)
-            result[: len(values)] = values[: len(result)]
-            return result
+        def deal(count: int) -> tuple[Batch, Mark]:
+            nonlocal dealt
+            if len(held) > 1:
+                held[:] = [tuple(map(np.concatenate, zip(*held, strict=True)))]
+            batch = self._tensors([part[:count] for part in held[0]])
+            held[0], dealt = tuple([part[count:] for part in held[0]]), dealt + count * ranks
+            while len(blocks) > 1 and blocks[1][0] < dealt:
+                blocks.popleft()
+            first, block = blocks[0]
+            return batch, (block.bookmark, block.offset + (dealt - first) * block.stride)
 
-        pad = self.pad or 0
-        ignored = _IGNORED_TARGET if self.mask_padding else pad
-        return self._batch(fitted(tokens, pad), fitted(targets, ignored), fitted(firsts, False))
+        for block in lay_out(chunks, skip):
+            blocks.append((laid, block))
+            held.append(block.own)
+            laid += block.count
+            while laid - dealt >= (size + 1) * ranks:  # so another batch is sure to follow
+                yield deal(size)
+        left, odd = divmod(laid - dealt, ranks)
+        if odd and not layout.drop_last:
+            held.append(layout.padding(1))
+            if (left := left + 1) > size:
+                # A batch of nothing but padding has a mean loss of NaN, so the last keeps a row.
+                yield deal(early := max(size - 1, 1))
+                left -= early
+        if left:
+            yield deal(left)[0], None
 
-    def _batch(self, inputs: Array, targets: Array, firsts: Array) -> Batch:
-        batch = self._tensor(inputs, self.dtype), self._tensor(targets, self.dtype)
-        return (*batch, self._tensor(firsts, np.dtype(np.bool_))) if self.boundaries else batch
-
-    def _tensor(self, values: Array, dtype: np.dtype[np.generic]) -> torch.Tensor:
-        """This rank's windows, in memory of their own."""
-        windows = values.reshape(-1, self.seq_len)[self.rank :: self.ranks]
-        return torch.from_numpy(windows.astype(dtype))
+    def _tensors(self, rows: list[Array]) -> Batch:
+        """In memory of their own."""
+        config, (inputs, targets, *flags) = self.config, rows
+        arrays = [inputs.astype(config.token_dtype), targets.astype(config.target_dtype)]
+        if config.return_boundaries:
+            arrays.append(flags[0].copy())
+        if config.return_positions:
+            begins = flags[1].copy()
+            begins[:, 0] = True
+            bounds = np.append(np.flatnonzero(begins), begins.size)
+            positions = np.arange(begins.size) - np.repeat(bounds[:-1], np.diff(bounds))
+            arrays += [positions.reshape(begins.shape), bounds.astype(np.int32)]
+        return tuple(map(torch.from_numpy, arrays))

@@ -23,14 +23,14 @@ _GROUP = 32
 class ClassicAdapter:
     """tokenizers 0.2x."""
 
-    def __init__(self, tokenizer: Any, specials_as_text: bool) -> None:
-        self.tokenizer, self._specials_as_text = copy.deepcopy(tokenizer), specials_as_text
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = copy.deepcopy(tokenizer)
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
 
-    def tokenize(self, texts: list[str]) -> tuple[Array, Array]:
+    def tokenize(self, texts: list[str], specials_as_text: bool) -> tuple[Array, Array]:
         """All the ids, and how many each text has."""
-        self.tokenizer.encode_special_tokens = self._specials_as_text  # pickling forgets it
+        self.tokenizer.encode_special_tokens = specials_as_text
         encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         ids = itertools.chain.from_iterable(encoding.ids for encoding in encodings)
         return np.fromiter(ids, np.int64), np.fromiter(map(len, encodings), np.int64)
@@ -39,8 +39,7 @@ class ClassicAdapter:
 class CompiledAdapter:
     """tokenizers 1.x."""
 
-    def __init__(self, tokenizer: Any, specials_as_text: bool) -> None:
-        self._specials_as_text = specials_as_text
+    def __init__(self, tokenizer: Any) -> None:
         editable = isinstance(tokenizer, tokenizers.Tokenizer)
         self.tokenizer = tokenizer.compile() if editable else tokenizer
         self._marking = None
@@ -51,21 +50,22 @@ class CompiledAdapter:
             marking.add_tokens([_MARKER])
             self._marking = marking.compile()
 
-    def tokenize(self, texts: list[str]) -> tuple[Array, Array]:
+    def tokenize(self, texts: list[str], specials_as_text: bool) -> tuple[Array, Array]:
         """All the ids, and how many each text has."""
         if self._marking and sum(map(len, texts)) < _SHORT_TEXT * len(texts):
             groups = (texts[first : first + _GROUP] for first in range(0, len(texts), _GROUP))
-            ids, _ = self._run(self._marking, [_MARKER.join([*group, ""]) for group in groups])
+            joined = [_MARKER.join([*group, ""]) for group in groups]
+            ids, _ = self._run(self._marking, joined, specials_as_text)
             is_marker = ids == self._marking.token_to_id(_MARKER)
             if len(ends := np.flatnonzero(is_marker)) == len(texts):  # or a text has one itself
                 return ids[~is_marker], np.diff(ends, prepend=-1) - 1
-        return self._run(self.tokenizer, texts)
+        return self._run(self.tokenizer, texts, specials_as_text)
 
-    def _run(self, tokenizer: Any, texts: list[str]) -> tuple[Array, Array]:
+    def _run(self, tokenizer: Any, texts: list[str], specials_as_text: bool) -> tuple[Array, Array]:
         encodings = tokenizer.encode_batch(
             texts,
             add_special_tokens=False,
-            encode_special_tokens=self._specials_as_text,
+            encode_special_tokens=specials_as_text,
             padding=None,
             truncation=None,
         )
@@ -74,11 +74,11 @@ class CompiledAdapter:
         return ids, np.fromiter(map(len, arrays), np.int64)
 
 
-def adapt(tokenizer: Any, specials_as_text: bool) -> ClassicAdapter | CompiledAdapter:
+def adapt(tokenizer: Any) -> ClassicAdapter | CompiledAdapter:
     compiled_type = getattr(tokenizers, "CompiledTokenizer", None)
     if not isinstance(tokenizer, (tokenizers.Tokenizer, compiled_type or ())):
         raise InputError(
             f"The tokenizer must be a tokenizers.Tokenizer, not {type(tokenizer).__name__}. Load "
             "one with Tokenizer.from_file(), or pass a transformers tokenizer's backend_tokenizer."
         )
-    return (CompiledAdapter if compiled_type else ClassicAdapter)(tokenizer, specials_as_text)
+    return (CompiledAdapter if compiled_type else ClassicAdapter)(tokenizer)

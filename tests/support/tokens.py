@@ -8,6 +8,7 @@ from flowdc.loaders import TrainingDataLoader
 
 SPECIALS = ["<|bos|>", "<|eos|>", "<|pad|>", "<|endoftext|>"]
 BOS, EOS, PAD, END_OF_TEXT = range(4)
+IGNORED = -100
 CHARACTERS = [*"\n\r\té", *map(chr, range(32, 127))]
 VOCABULARY = [*SPECIALS, "?unknown", *CHARACTERS]
 WITH_EOS = {"add_eos": True, "eos_token": "<|eos|>"}
@@ -49,8 +50,9 @@ def naive_pack(records, seq_len, pad=None):
         window = stream[start : start + seq_len + 1]
         if len(window) <= seq_len and pad is None:
             break
+        targets = window[1:] + [IGNORED] * (seq_len + 1 - len(window))
         window += [pad] * (seq_len + 1 - len(window))
-        rows.append((window[:-1], window[1:]))
+        rows.append((window[:-1], targets))
     return rows
 
 
@@ -73,8 +75,8 @@ def numbered(prefix, count):
 
 
 def make_loader(*datasets, tokenizer=TOKENIZER, batch_size=3, seq_len=8, num_workers=0, **config):
-    config = {"datasets": list(datasets)} | config
-    return TrainingDataLoader(config, tokenizer, batch_size, seq_len, num_workers)
+    restart, config = config.pop("restart", None), {"datasets": list(datasets)} | config
+    return TrainingDataLoader(config, tokenizer, batch_size, seq_len, num_workers, restart=restart)
 
 
 def listed(batches):
@@ -89,7 +91,11 @@ def texts_of(batches):
     """The records in an epoch of a LOSSLESS loader."""
     rows = rows_of(batches)
     stream = [rows[0][0][0], *(token for row in rows for token in row[1])] if rows else []
-    return "".join(VOCABULARY[token] for token in stream if token != PAD).split("<|eos|>")[:-1]
+    return spelled(stream).split("<|eos|>")[:-1]
+
+
+def spelled(tokens):
+    return "".join(VOCABULARY[token] for token in tokens if token not in (PAD, IGNORED))
 
 
 def read_texts(*datasets, **options):

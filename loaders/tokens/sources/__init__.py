@@ -1,5 +1,6 @@
 """Where records come from: Hugging Face datasets, FLOW-DC datasets, and the cache of either."""
 
+from flowdc.errors import InputError
 from flowdc.lazy import require_extra
 from flowdc.loaders.tokens.config import DatasetSpec, TrainingDataLoaderConfig
 from flowdc.loaders.tokens.encoder import Encoder
@@ -14,8 +15,26 @@ def open_source(spec: DatasetSpec, config: TrainingDataLoaderConfig, encoder: En
     if spec.extract_html:
         require_extra("tokens", "resiliparse")
     origin: TableSource = DownloadTables(spec) if spec.name == "flowdc" else HuggingFaceTables(spec)
-    separator = config.record_separator if spec.record_separator is None else spec.record_separator
-    recipe = TextRecipe(spec, spec.normalization or config.normalization, separator)
+    recipe = _recipe(spec, config, encoder, origin.cut_at)
     if config.cache_dir and not spec.streaming:
         return open_cached(config.cache_dir, origin, recipe, encoder, config.pretokenize_batch_size)
     return TextSource(origin, recipe, encoder)
+
+
+def _recipe(
+    spec: DatasetSpec, config: TrainingDataLoaderConfig, encoder: Encoder, cut_at: str | None
+) -> TextRecipe:
+    """By default, the parts of a text file add up to that file again."""
+    given = spec.normalization or config.normalization
+    unset = {rule: cut_at is None for rule, value in given if value is None}
+    separators = spec.record_separator, config.record_separator, cut_at, ""
+    separator = next(text for text in separators if text is not None)
+    suffix: list[int] = []
+    if config.special_tokens_as_text is None:
+        separator, suffix = encoder.split_at_special(separator)
+        if spec.text_columns[1:] and encoder.split_at_special(spec.text_joiner)[1]:
+            raise InputError(
+                f"{spec.label} has a special token in its text_joiner, which would be spelled out "
+                'with the text around it. Set "special_tokens_as_text": false to keep it a token.'
+            )
+    return TextRecipe(spec, given.model_copy(update=unset), separator, suffix)

@@ -24,7 +24,7 @@ from flowdc.errors import InputError, StorageError
 from flowdc.files import sync
 from flowdc.format.records import decode_record, encode_record
 from flowdc.loaders.tokens.encoder import Encoder, digest
-from flowdc.loaders.tokens.records import Array, Records
+from flowdc.loaders.tokens.records import Array, Chunk, Records
 from flowdc.loaders.tokens.shares import PieceRows
 from flowdc.loaders.tokens.sources.downloads import DownloadTables
 from flowdc.loaders.tokens.sources.protocols import TableSource
@@ -37,14 +37,11 @@ _VERSION = 1
 _ARRAYS = ("tokens", "offsets", "kept", "pieces")
 _CONTENTS = "cache.json"
 _NUMBER = np.dtype("<i8")
-_RESIDENT_BYTES = 8 << 20
 
 
 class CachedSource:
     def __init__(self, folder: Path, dtype: np.dtype[Any], outline: object) -> None:
         self._arguments = folder, dtype, outline
-        self._maps: list[mmap.mmap] = []
-        self._bytes_read = 0
         self._all = Records(
             self._mapped(folder / "tokens", dtype), self._mapped(folder / "offsets", _NUMBER)
         )
@@ -52,32 +49,28 @@ class CachedSource:
         self._first_rows = self._mapped(folder / "pieces", _NUMBER)
         self.pieces = len(self._first_rows) - 1
         self.outline = outline
+        self.rows, self.tokens = len(self._kept), len(self._all.tokens)
+        self.mean_length = self.tokens // max(int(np.count_nonzero(self._kept)), 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CachedSource, self._arguments
 
     def handles(self, part: PieceRows) -> Iterator[Array]:
         first, end = self._first_rows[part.piece : part.piece + 2].tolist()
-        rows = first + part.pick(0, end - first)
-        yield rows[self._kept[rows]]
+        yield self.records_among(first + part.pick(0, end - first))
 
-    def records(self, handles: Array) -> Records:
-        records = self._all.take(handles)
-        self._bytes_read += records.tokens.nbytes
-        if self._bytes_read > _RESIDENT_BYTES:
-            # Pages that were read count as this process's memory until it lets go of them.
-            # They stay in the kernel's page cache.
-            self._bytes_read = 0
-            for mapping in self._maps:
-                mapping.madvise(mmap.MADV_DONTNEED)
-        return records
+    def records_among(self, rows: Array) -> Array:
+        handles: Array = rows[self._kept[rows]]
+        return handles
+
+    def records(self, handles: Array) -> Chunk:
+        return self._all.chunk(handles)
 
     def _mapped(self, path: Path, dtype: np.dtype[Any]) -> Array:
         if not path.stat().st_size:  # which mmap refuses
             return np.empty(0, dtype)
         with path.open("rb") as file:
-            self._maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        return np.frombuffer(self._maps[-1], dtype)
+            return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), dtype)
 
 
 def open_cached(
@@ -153,7 +146,7 @@ def _write(
                 texts, places = recipe.texts(table)
                 start, sizes = tokens.tell(), np.zeros(len(table), _NUMBER)
                 for first in range(0, len(texts), batch_size):
-                    records = encoder.encode(texts[first : first + batch_size])
+                    records = encoder.encode(texts[first : first + batch_size], recipe.suffix)
                     sizes[places[first : first + batch_size]] = np.diff(records.offsets)
                     tokens.write(records.tokens.data)
                 offsets.write((start + sizes.cumsum()).astype(_NUMBER).data)

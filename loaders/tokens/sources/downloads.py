@@ -24,6 +24,8 @@ _ROWS = 256  # in a table, which holds its items in memory
 class DownloadTables:
     """The rows that succeeded. A piece is a shard."""
 
+    cut_at = None
+
     def __init__(self, spec: DatasetSpec) -> None:
         self._spec = spec
         self._dataset = Dataset(_location(spec))

@@ -17,6 +17,8 @@ from flowdc.text import printable
 
 # The rows in a table, and in a map-style dataset's piece. Checkpoints depend on it.
 _ROWS = 1024
+_CUTS = {"line": "\n", "paragraph": "\n\n"}  # by the text builder's `sample_by`
+_OWN_CELL_RULES = {"converters", "features", "keep_default_na", "na_filter", "na_values"}
 
 
 class HuggingFaceTables:
@@ -24,6 +26,9 @@ class HuggingFaceTables:
         self._spec = spec
         with _explained(spec):
             self._builder = self._new_builder()
+            converters = self._csv_converters()
+            if converters:
+                self._builder = self._new_builder(converters=converters)
             files = self._builder.config.data_files or {}
             if spec.split in files:
                 files = {spec.split: files[spec.split]}
@@ -39,6 +44,11 @@ class HuggingFaceTables:
         # Like the files' paths, their folder may change.
         if options := {k: v for k, v in spec.options_for_builder.items() if k != "data_dir"}:
             self.outline.append(options)
+        if converters:
+            self.outline.append(list(converters))
+        self.cut_at, config = None, self._builder.config
+        if spec.verbatim and (cut := _CUTS.get(getattr(config, "sample_by", ""))):
+            self.cut_at = "" if config.keep_linebreaks and cut == "\n" else cut
         self.identity = [
             self.outline,
             paths or self._builder.cache_dir,  # a Hub file's URL names its commit
@@ -60,6 +70,20 @@ class HuggingFaceTables:
                 return ([table] for table in stream.tables(stream.dataset))
         mapped = self._mapped()
         return (mapped.read(PieceRows(piece)) for piece in range(mapped.pieces))
+
+    def _csv_converters(self) -> dict[str, Any]:
+        """pandas would read the texts `None` and `NA` as missing, and `007` as 7."""
+        spec = self._spec
+        is_csv = hasattr(self._builder.config, "keep_default_na")
+        if not (is_csv and spec.verbatim) or _OWN_CELL_RULES & spec.builder_options.keys():
+            return {}
+        is_text = dict.fromkeys(spec.text_columns, True)
+        for column, operator, value in spec.conditions:
+            if not all(isinstance(v, str) for v in (value if operator.endswith("in") else [value])):
+                is_text[column] = False
+            elif operator[0] not in "<>":
+                is_text.setdefault(column, True)
+        return {column: _cell for column in is_text if is_text[column]}
 
     def _new_builder(self, **options: Any) -> Any:
         import datasets  # takes a second or two, which a FLOW-DC source need not wait
@@ -125,6 +149,11 @@ class _Mapped:
     def read(self, part: PieceRows) -> Iterator[pa.Table]:
         table = self.dataset[part.piece * _ROWS : (part.piece + 1) * _ROWS]
         yield table.take(part.pick(0, len(table)))
+
+
+def _cell(text: str) -> bytes | None:
+    """pandas looks for missing values even among the strings that a converter returns."""
+    return text.encode() or None
 
 
 @contextlib.contextmanager

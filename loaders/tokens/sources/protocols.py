@@ -9,7 +9,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from flowdc.loaders.tokens.records import Array, Records
+from flowdc.loaders.tokens.records import Array, Chunk
 from flowdc.loaders.tokens.shares import PieceRows
 
 
@@ -33,6 +33,10 @@ class TableSource(Protocol):
     def outline(self) -> object:
         """Tells datasets apart, but stays the same when one is moved or copied."""
 
+    @property
+    def cut_at(self) -> str | None:
+        """Where rows are parts of a text file: what stood between them."""
+
     def open(self) -> Tables:
         """Raises InputError if a column is missing."""
 
@@ -52,4 +56,4 @@ class Source(Protocol):
 
     def handles(self, part: PieceRows) -> Iterator[Array]: ...
 
-    def records(self, handles: Array) -> Records: ...
+    def records(self, handles: Array) -> Chunk: ...

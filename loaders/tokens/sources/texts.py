@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from flowdc.errors import InputError
 from flowdc.loaders.tokens.config import DatasetSpec, Normalization
 from flowdc.loaders.tokens.encoder import Encoder
-from flowdc.loaders.tokens.records import Array, Records
+from flowdc.loaders.tokens.records import Array, Chunk
 from flowdc.loaders.tokens.shares import PieceRows
 from flowdc.loaders.tokens.sources.html import html_to_text
 from flowdc.loaders.tokens.sources.protocols import TableSource
@@ -20,6 +20,7 @@ from flowdc.text import printable
 
 _WHITESPACE = re.compile(r"\s+")
 _PLACE = "flowdc:place"
+_USUAL_RULES = {"normalize_newlines", "strip", "drop_empty"}  # stored digests name only the others
 
 
 def check_columns(spec: DatasetSpec, present: Sequence[str]) -> None:
@@ -37,12 +38,14 @@ class TextRecipe:
     spec: DatasetSpec
     normalization: Normalization
     separator: str
+    suffix: list[int]  # the ids of the separator's end, from its first special token on
 
     @property
     def identity(self) -> object:
-        spec, rules = self.spec, self.normalization.model_dump(exclude_defaults=True)
+        spec = self.spec
+        rules = {rule: on for rule, on in self.normalization if on != (rule in _USUAL_RULES)}
         parts = [spec.text_columns, spec.text_joiner, spec.filters, rules, self.separator]
-        return [*parts, "extract_html"] if spec.extract_html else parts
+        return [*parts, *["extract_html"] * spec.extract_html, *self.suffix]
 
     def texts(self, table: pa.Table) -> tuple[list[str], Array]:
         """The records' texts, and the places of the rows that they came from."""
@@ -112,5 +115,5 @@ class TextSource:
         for table in self._tables.read(part):
             yield np.array(self._recipe.texts(table)[0], dtype=object)
 
-    def records(self, handles: Array) -> Records:
-        return self._encoder.encode(handles.tolist())
+    def records(self, handles: Array) -> Chunk:
+        return self._encoder.encode(handles.tolist(), self._recipe.suffix).chunk()

@@ -7,14 +7,18 @@ import pytest
 
 from flowdc.errors import InputError, StorageError
 from flowdc.loaders.tokens.encoder import Encoder
+from flowdc.loaders.tokens.records import Records
 from tests.support.tokens import (
     LOSSLESS,
+    WITH_EOS,
     json_source,
+    listed,
     make_loader,
     make_tokenizer,
     numbered,
     read_texts,
     rows_of,
+    texts_of,
 )
 
 FORK = multiprocessing.get_context("fork")
@@ -42,13 +46,49 @@ def test_a_second_run_tokenizes_nothing(source, cache, monkeypatch):
     assert read_texts(source, cache_dir=cache, **again) == TEXTS
 
 
-def test_the_cache_changes_no_batch(tmp_path, cache):
+def test_without_a_shuffle_the_cache_changes_no_batch(tmp_path, cache):
     rows = [{"text": "" if n % 7 == 0 else f"a{n}", "n": n % 5} for n in range(2600)]
     source = json_source(tmp_path, rows[:900], rows[900:], streaming=False, filters=[["n", ">", 0]])
-    options = {"shuffle": {"seed": 1, "buffer_size": 50}, "seq_len": 64}
+    options = {"seq_len": 64}
     options |= {"node_split": True, "node_rank": 1, "node_world_size": 2}
     plain = rows_of(make_loader(source, **options))
     assert rows_of(make_loader(source, cache_dir=cache, **options)) == plain != []
+
+
+def test_a_shuffle_draws_from_all_records(tmp_path, cache):
+    rows = [{"text": str(n), "n": n % 10} for n in range(20_000)]
+    source = json_source(tmp_path, rows, streaming=False, filters=[["n", ">", 0]])
+    loader = make_loader(source, cache_dir=cache, shuffle=True, seq_len=999, **LOSSLESS)
+    first, second = (list(map(int, texts_of(loader))) for _ in range(2))
+    assert sorted(first) == sorted(second) == [n for n in range(20_000) if n % 10]
+    assert first != second
+    for start in range(0, len(first), 200):
+        assert {n // 2000 for n in first[start : start + 200]} == set(range(10))
+
+
+@pytest.mark.parametrize("packing", ["windows", "best_fit"])
+def test_a_rank_reads_little_more_than_its_own_tokens(tmp_path, cache, monkeypatch, packing):
+    source, read, take = (
+        json_source(tmp_path, numbered("a", 5000), streaming=False),
+        [],
+        Records.take,
+    )
+    options = {"node_rank": 3, "node_world_size": 8, "shuffle": True, "packing": packing}
+    loader = make_loader(source, cache_dir=cache, seq_len=100, **options | WITH_EOS)
+    monkeypatch.setattr(Records, "take", lambda *given: read.append(take(*given)) or read[-1])
+    own = 100 * len(rows_of(loader))
+    assert 0.9 * own < sum(len(records.tokens) for records in read) < 1.2 * own
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+@pytest.mark.parametrize("ranks", [1, 2, 5])
+def test_the_cache_tells_the_length_of_an_epoch(source, cache, ranks, drop_last):
+    options = LOSSLESS | {"drop_last": drop_last, "node_rank": 0, "node_world_size": ranks}
+    for seq_len in range(1, 40, 3):
+        loader = make_loader(source, cache_dir=cache, seq_len=seq_len, **options)
+        assert len(loader) == len(listed(loader))
+    with pytest.raises(TypeError):
+        len(make_loader(source, source, cache_dir=cache))
 
 
 @pytest.mark.parametrize(
@@ -93,10 +133,10 @@ def test_streaming_datasets_are_not_cached(source, cache):
 def test_of_several_ranks_one_builds(source, cache, monkeypatch):
     barrier, builds, encode = FORK.Barrier(3), FORK.Value("i"), Encoder.encode
 
-    def counted(self, texts):
+    def counted(self, *arguments):
         with builds.get_lock():
             builds.value += 1
-        return encode(self, texts)
+        return encode(self, *arguments)
 
     def run():
         barrier.wait()

@@ -28,10 +28,10 @@ CONFIGS = Path(__file__).parents[3] / "configs"
 def test_the_streaming_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("datasets").mkdir()
-    Path("datasets/shake.txt").write_text("To be\n\n" * 100)
+    Path("datasets/shake.txt").write_text("  To be\n" * 100)
     config = load_training_dataloader_config(CONFIGS / "tokens_streaming.json")
     loader = TrainingDataLoader(config, TOKENIZER, batch_size=8, seq_len=16, num_workers=2)
-    assert rows_of(loader) == naive_pack([[*ids_of("To be\n"), END_OF_TEXT]] * 100, 16)
+    assert rows_of(loader) == naive_pack([[*ids_of("  To be\n"), END_OF_TEXT]] * 100, 16)
 
 
 def test_the_cached_example_runs(tmp_path, monkeypatch):
@@ -61,7 +61,12 @@ def test_the_cached_example_runs(tmp_path, monkeypatch):
         ({}, {"add_bos": True}, "add_bos needs bos_token"),
         ({}, {"add_eos": True}, "add_eos needs eos_token"),
         ({}, {"drop_last": False}, "name a pad_token or eos_token"),
-        ({}, {"mask_padding": True, "token_dtype": "uint8"}, "uint8 cannot hold"),
+        ({}, {"packing": "best_fit"}, "best_fit packing, name a pad_token"),
+        (
+            {"text_columns": ["text", "text"], "text_joiner": "<|eos|>"},
+            {},
+            "special_tokens_as_text",
+        ),
         ({}, {"add_eos": True, "eos_token": "</s>"}, "eos_token '</s>' is not in the tokenizer"),
         ({}, {"drop_last": False, "pad_token": "[PAD]"}, r"pad_token '\[PAD\]' is not in"),
         ({}, {"tokenizer": "gpt2"}, "must be a tokenizers.Tokenizer, not str"),
@@ -75,7 +80,9 @@ def test_a_mistake_is_named_before_training(tmp_path, spec, options, message):
         make_loader(json_source(tmp_path, ["a"], **spec), **options)
 
 
-@pytest.mark.parametrize(("dtype", "spare"), [("uint8", 200), ("int16", 33_000)])
+@pytest.mark.parametrize(
+    ("dtype", "spare"), [("uint8", 200), ("int16", 33_000), ("uint16", 66_000)]
+)
 def test_a_dtype_must_hold_the_vocabulary(tmp_path, dtype, spare):
     tokenizer = make_tokenizer(spare_tokens=spare)
     with pytest.raises(InputError, match=f"token_dtype {dtype} cannot hold"):

@@ -44,14 +44,15 @@ def test_decodes_what_the_web_gives(tmp_path):
 
 def test_ranks_and_workers_share_the_shards(notes):
     options = {"node_split": True, "node_world_size": 2, "num_workers": 2, "shuffle": True}
+    options["equal_batches"] = False
     texts = [text for rank in (0, 1) for text in read_texts(notes, node_rank=rank, **options)]
     assert sorted(texts) == sorted(NOTES)
 
 
 def test_can_be_cached_and_pickled(notes, tmp_path):
-    spec, options = notes | {"streaming": False}, {"shuffle": {"seed": 1, "buffer_size": 4}}
-    copy = pickle.loads(pickle.dumps(make_loader(spec, **options)))
-    assert rows_of(make_loader(spec, cache_dir=tmp_path, **options)) == rows_of(copy) != []
+    spec, options = notes | {"streaming": False}, {"cache_dir": tmp_path}
+    plain, cached = (pickle.loads(pickle.dumps(make_loader(spec, **o))) for o in ({}, options))
+    assert rows_of(cached) == rows_of(plain) != []
 
 
 def test_reads_from_s3(notes, bucket, tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from flowdc.errors import InputError
-from tests.support.tokens import json_source, make_loader, read_texts, write_jsonl
+from tests.support.tokens import json_source, make_loader, read_texts, rows_of, spelled, write_jsonl
 
 ROWS = [{"title": f"t{n}", "text": f"body{n}", "year": 2000 + n} for n in range(6)]
 
@@ -56,12 +56,43 @@ def test_text_files_by_split_and_compressed(tmp_path, mode):
     (tmp_path / "test.txt.gz").write_bytes(gzip.compress(b"two\r\n\r\nthree"))
     files = {"train": tmp_path / "train.txt", "test": tmp_path / "test.txt.gz"}
     spec = {"name": "text", "data_files": files} | mode[0]
-    assert read_texts(spec, **mode[1]) == ["one"]
-    assert read_texts(spec | {"split": "test"}, **mode[1]) == ["two", "three"]
+    assert read_texts(spec, **mode[1]) == ["one\n"]
+    assert read_texts(spec | {"split": "test"}, **mode[1]) == ["two\n", "\n", "three\n"]
     with pytest.raises(InputError, match=r'no column "body"\. It has text'):
         make_loader(spec | {"text_columns": ["body"]}, **mode[1])
     with pytest.raises(InputError, match=r"cannot be read: .*valid"):
         make_loader(spec | {"split": "valid"}, **mode[1])
+
+
+@pytest.mark.parametrize("options", [{}, {"keep_linebreaks": True}, {"sample_by": "paragraph"}])
+def test_a_text_files_records_add_up_to_the_file(tmp_path, mode, options):
+    code = "def f(x):\n    y = x\n\n\treturn y \n\n"
+    (tmp_path / "a.txt").write_text(code)
+    spec = {"name": "text", "data_files": tmp_path / "a.txt", "builder_options": options} | mode[0]
+    rows = rows_of(make_loader(spec, seq_len=1, normalization={"lowercase": True}, **mode[1]))
+    assert "d" + spelled(targets[0] for _, targets in rows) == code
+
+
+def test_the_config_may_still_trim_a_text_files_lines(tmp_path, mode):
+    (tmp_path / "a.txt").write_text(" a\n\nb\n")
+    spec = {"name": "text", "data_files": tmp_path / "a.txt"} | mode[0]
+    trimmed = {"normalization": {"strip": True, "drop_empty": True}, "record_separator": "."}
+    assert read_texts(spec | trimmed, **mode[1]) == ["a.", "b."]
+    assert read_texts(spec | {"verbatim": False}, **mode[1]) == ["a", "b"]
+
+
+def test_csv_cells_are_read_as_they_are_written(tmp_path, mode):
+    (tmp_path / "a.csv").write_text("text,code,land,n\nNone,007,NA,1\nNA,1.50,DE,NA\n,1,NA,3\n")
+    spec = {"name": "csv", "data_files": tmp_path / "a.csv"} | mode[0]
+    for keys, texts in [
+        ({"verbatim": False}, []),
+        ({}, ["None", "NA"]),
+        ({"text_columns": ["text", "code"], "text_joiner": "+"}, ["None+007", "NA+1.50", "1"]),
+        ({"filters": [["land", "=", "NA"], ["n", "<", 2]]}, ["None"]),
+        ({"filters": [["land", "in", ["DE"]], ["text", ">", "A"]]}, ["NA"]),
+        ({"builder_options": {"keep_default_na": False, "na_values": ["NA", ""]}}, ["None"]),
+    ]:
+        assert read_texts(spec | keys, **mode[1]) == texts
 
 
 def test_a_dataset_repository_with_named_configs(tmp_path, mode):

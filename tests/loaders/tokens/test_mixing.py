@@ -72,7 +72,7 @@ def test_repeat_gives_a_tiny_source_to_every_rank(tmp_path):
         *two_sources(tmp_path, 1, 50),
         mixing={"seed": 1, "exhausted_policy": "repeat"},
         pretokenize_batch_size=10,
-        node_split=True,
+        equal_batches=False,
         node_rank=2,
         node_world_size=3,
         **LOSSLESS,
@@ -94,7 +94,7 @@ def test_a_source_whose_tokens_are_in_another_share_is_repeated(tmp_path):
         tokenizer=DROPS_X,
         mixing={"exhausted_policy": "repeat"},
         pretokenize_batch_size=10,
-        node_split=True,
+        equal_batches=False,
         node_rank=0,
         node_world_size=3,
     )
@@ -132,9 +132,34 @@ def test_a_shuffle_reorders_the_files(tmp_path):
     assert letters != sorted(letters)
 
 
-def test_a_shuffle_without_a_seed_differs_each_time(tmp_path):
+def test_a_seed_that_is_left_out_is_zero(tmp_path):
     source = json_source(tmp_path, numbered("a", 50))
-    assert read_texts(source, shuffle=True) != read_texts(source, shuffle=True)
+    assert read_texts(source, shuffle=True) == read_texts(source, shuffle={"seed": 0})
+
+
+@pytest.mark.parametrize("chunk_size", [7, 1000])
+@pytest.mark.parametrize("shuffle", [False, {"buffer_size": 16}])
+@pytest.mark.parametrize("cached", [False, True])
+def test_after_a_stop_each_source_goes_on_from_where_it_was(tmp_path, chunk_size, shuffle, cached):
+    sources = [s | {"streaming": not cached} for s in two_sources(tmp_path, 150, 10, weight=3)]
+    options = {"shuffle": shuffle, "pretokenize_batch_size": chunk_size, "cache_dir": tmp_path}
+    loader, late = (make_loader(*sources, **LOSSLESS | options) for _ in range(2))
+    epochs = [texts_of(loader) for _ in range(14)]
+    large = [text for epoch in epochs for text in of("a", epoch)]
+    assert sorted(large[:150]) == sorted(large[150:300]) == sorted(numbered("a", 150))
+    assert all(sorted(of("b", epoch)) == numbered("b" * 9, 10) for epoch in epochs)
+    late.set_epoch(6)
+    assert texts_of(late) == epochs[6]
+
+
+def test_sources_of_one_size_make_no_short_epoch(tmp_path):
+    loader = make_loader(*two_sources(tmp_path, 50, 50), **LOSSLESS)
+    assert min(len(texts_of(loader)) for _ in range(6)) > 70
+
+
+def test_without_carry_over_all_sources_begin_each_epoch_anew(tmp_path):
+    loader = make_loader(*two_sources(tmp_path, 99, 9), mixing={"carry_over": False}, **LOSSLESS)
+    assert [of("a", texts_of(loader))[0] for _ in range(2)] == ["a0", "a0"]
 
 
 def test_a_dataset_can_opt_out_of_the_shuffle(tmp_path):

@@ -1,13 +1,20 @@
-"""Builder options, weights by token, HTML, and the warning about ranks."""
+"""Builder options, weights by token, HTML, and evaluation."""
 
 import json
-import warnings
 from itertools import islice
 
 import pytest
 
 from flowdc.errors import InputError
-from tests.support.tokens import VOCABULARY, json_source, listed, make_loader, read_texts, rows_of
+from tests.support.tokens import (
+    VOCABULARY,
+    json_source,
+    listed,
+    make_loader,
+    numbered,
+    read_texts,
+    rows_of,
+)
 
 
 def test_builder_options_are_passed_through_and_key_the_cache(tmp_path):
@@ -61,12 +68,13 @@ def test_weights_by_token_resume_exactly(uneven_mix, steps):
         uneven_mix("records").load_state_dict(first.state_dict())
 
 
-def test_ranks_that_would_all_read_the_same_are_warned(tmp_path, monkeypatch):
-    spec = json_source(tmp_path, ["text"])
-    monkeypatch.setenv("RANK", "1")
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.warns(UserWarning, match="RANK is set.*node_split"):
-        make_loader(spec)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*node_split")
-        make_loader(spec, node_split=True)
+@pytest.mark.parametrize(("split", "restart"), [("validation", None), ("train", True)])
+def test_each_evaluation_gets_the_same_batches(tmp_path, split, restart):
+    sources = [json_source(tmp_path / name, numbered(name, 40)) for name in "ab"]
+    sources = [s | {"split": split, "data_files": {split: s["data_files"]}} for s in sources]
+    loader = make_loader(*sources, shuffle=True, restart=restart)
+    head, whole = listed(islice(loader, 2)), listed(loader)
+    assert listed(loader) == whole
+    assert whole[:2] == head
+    moving = make_loader(*sources, shuffle=True, restart=False)
+    assert listed(moving) == whole != listed(moving)

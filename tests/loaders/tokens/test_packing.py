@@ -47,7 +47,7 @@ def naive_records(texts, rules, separator, bos, eos):
     separator=st.sampled_from(["", "\n", " <|endoftext|>"]),
     switches=st.tuples(st.booleans(), st.booleans(), st.booleans()),
     sizes=st.tuples(st.integers(1, 4), st.integers(1, 12), st.integers(1, 9)),
-    dtype=st.sampled_from(["int64", "int32", "int16", "uint8"]),
+    dtype=st.sampled_from(["int64", "int32", "int16", "uint16", "uint8"]),
 )
 def test_matches_the_naive_packer(
     tmp_path_factory, mode, files, rules, separator, switches, sizes, dtype
@@ -72,14 +72,18 @@ def test_matches_the_naive_packer(
     records = naive_records(texts, rules, separator, bos, eos)
     assert rows_of(batches) == naive_pack(records, seq_len, None if drop_last else PAD)
     assert all(len(inputs) == batch_size for inputs, _ in batches[:-1])
-    assert all(tensor.dtype == getattr(torch, dtype) for batch in batches for tensor in batch)
+    signed = dtype if drop_last else {"uint8": "int16", "uint16": "int32"}.get(dtype, dtype)
+    dtypes = [getattr(torch, dtype), getattr(torch, signed)]
+    assert all([tensor.dtype for tensor in batch] == dtypes for batch in batches)
 
 
 def test_masks_padding_but_not_the_eos_that_it_is_made_of(tmp_path):
     source = json_source(tmp_path, ["ab", "c"])
-    loader = make_loader(source, seq_len=6, drop_last=False, mask_padding=True, **WITH_EOS)
+    loader = make_loader(source, seq_len=6, drop_last=False, **WITH_EOS)
     a, b, c = ids_of("abc")
     assert rows_of(loader) == [([a, b, EOS, c, EOS, EOS], [b, EOS, c, EOS, -100, -100])]
+    loader = make_loader(source, seq_len=6, drop_last=False, mask_padding=False, **WITH_EOS)
+    assert rows_of(loader)[0][1] == [b, EOS, c, EOS, EOS, EOS]
 
 
 def test_boundaries_mark_each_records_first_token(tmp_path):
@@ -124,13 +128,14 @@ def test_ignores_and_keeps_what_the_tokenizer_has_stored(tmp_path):
     assert ids_of("b", tokenizer) == [BOS, *ids_of("b"), EOS, PAD]
 
 
-@pytest.mark.parametrize("as_text", [False, True])
-def test_a_special_token_in_the_text(tmp_path, as_text):
-    source = json_source(tmp_path, ["a<|endoftext|>b"])
-    loader = make_loader(source, seq_len=1, special_tokens_as_text=as_text)
-    targets = [row[1][0] for row in rows_of(loader)]
+@pytest.mark.parametrize("as_text", [None, False, True])
+def test_a_special_token_in_the_text_and_in_the_separator(tmp_path, as_text):
+    options = {"special_tokens_as_text": as_text, "record_separator": "<|endoftext|>"}
+    loader = make_loader(json_source(tmp_path, ["a<|endoftext|>b"]), seq_len=1, **options)
     spelled = [ids_of(character)[0] for character in "<|endoftext|>"]
-    assert targets == [*(spelled if as_text else [END_OF_TEXT]), *ids_of("b")]
+    in_text = [END_OF_TEXT] if as_text is False else spelled
+    in_separator = spelled if as_text else [END_OF_TEXT]
+    assert [row[1][0] for row in rows_of(loader)] == [*in_text, *ids_of("b"), *in_separator]
 
 
 @pytest.mark.slow

@@ -52,6 +52,7 @@ def sources(tmp_path_factory):
             "seq_len": st.integers(5, 20),
             "drop_last": st.booleans(),
             "return_boundaries": st.booleans(),
+            "return_positions": st.booleans(),
         }
     )
 )
@@ -68,12 +69,13 @@ def test_resumes_exactly_from_any_batch(sources, options):
 
 
 @pytest.mark.slow
-def test_resumes_with_workers_of_which_some_have_finished(tmp_path):
+def test_resumes_with_any_workers_though_some_had_finished(tmp_path):
     source = json_source(tmp_path, numbered("a", 40), numbered("b", 6), numbered("c", 25))
     options = {"num_workers": 3, "pretokenize_batch_size": 4, "shuffle": {"buffer_size": 5}}
-    original, resumed = (make_loader(source, **options) for _ in range(2))
+    original = make_loader(source, **options)
     steps = [(listed([batch]), original.state_dict()) for batch in original]
-    for done in (0, 1, 3, 5):
+    for done, workers in [(0, 3), (1, 0), (3, 1), (5, 4)]:
+        resumed = make_loader(source, **options | {"num_workers": workers})
         resumed.load_state_dict(steps[done][1])
         assert listed(resumed) == [batch for (batch,), _ in steps[done + 1 :]]
 
@@ -97,12 +99,18 @@ def test_a_checkpoint_after_an_epoch_goes_on_with_the_next(sources):
     assert resumed.epoch == 1
 
 
-def test_one_checkpoint_serves_all_ranks_with_equal_batches(sources):
-    options = {"node_split": True, "node_world_size": 2, "equal_batches": True, "shuffle": True}
+def test_one_checkpoint_serves_all_ranks(sources):
+    options = {"node_world_size": 2, "shuffle": True}
     first, second, resumed = (make_loader(*sources, node_rank=n, **options) for n in (0, 1, 1))
     assert take(first, 2) != take(second, 2)
     resumed.load_state_dict(first.state_dict())
     assert take(resumed, 12) == take(second, 12)
+
+
+def test_a_checkpoint_from_the_cache_needs_the_cache(sources, tmp_path):
+    state = make_loader(*sources, cache_dir=tmp_path).state_dict()
+    with pytest.raises(InputError, match="set cache_dir"):
+        make_loader(*sources).load_state_dict(state)
 
 
 def test_the_data_may_move_and_gain_a_cache(tmp_path):
@@ -118,8 +126,8 @@ def test_the_data_may_move_and_gain_a_cache(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"num_workers": 2}, r"another num_workers \(1, now 2\)"),
-        ({"node_split": True, "node_rank": 1, "node_world_size": 2}, "another rank"),
+        ({"equal_batches": False, "node_rank": 1, "node_world_size": 2}, "rank.*equal_batches"),
+        ({"packing": "best_fit", "pad_token": "<|pad|>"}, "another packing"),
         ({"tokenizer": make_tokenizer(merges=[("a", "b")])}, "another tokenizer"),
         ({"shuffle": True}, "another shuffle"),
         ({"mixing": {"seed": 1}}, "another mixing"),
@@ -138,7 +146,7 @@ def test_refuses_other_data_newer_versions_and_strangers(tmp_path):
     loader = make_loader(json_source(tmp_path, ["a", "b"]))
     for given_state, message in [
         (state, "another dataset"),
-        (state | {"version": 2}, "version 2.*Upgrade"),
+        (state | {"version": 3}, "version 3.*Upgrade"),
         ({"model": {}}, "not a TrainingDataLoader's checkpoint"),
         (loader.state_dict() | {"position": {}}, "not a TrainingDataLoader's checkpoint"),
     ]:
@@ -165,6 +173,7 @@ def test_a_version_1_checkpoint_resumes_for_ever(tmp_path, name, mixing):
     """Releases 0.1 and 0.2 wrote these fixtures. Never write them anew."""
     saved = json.loads((Path(__file__).parent / f"checkpoint_{name}.json").read_text())
     loader = version_1_loader(tmp_path, **mixing)
-    loader.load_state_dict(saved["state"])
+    with pytest.warns(UserWarning, match="keeps their defaults"):
+        loader.load_state_dict(saved["state"])
     inputs = (batch[0].flatten().tolist() for batch in itertools.islice(loader, 20))
     assert list(inputs) == saved["next_inputs"]

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from flowdc.errors import InputError
 from flowdc.loaders.tokens.shares import Share
 from tests.support.tokens import (
+    IGNORED,
     LOSSLESS,
-    PAD,
     json_source,
     make_loader,
     numbered,
@@ -51,8 +51,8 @@ def test_shares_hold_every_row_once(sizes, readers):
 def test_no_record_is_lost_or_repeated(tmp_path, sizes, workers, ranks, streaming):
     files = [numbered(f"{number}-", size) for number, size in enumerate(sizes)]
     source = json_source(tmp_path, *files, streaming=streaming)
-    # No seed, so that each rank shuffles in its own way.
     options = LOSSLESS | {"num_workers": workers, "seq_len": 64, "shuffle": {"buffer_size": 7}}
+    options["equal_batches"] = False
     loaders = [make_loader(source, **options | rank(number, ranks)) for number in range(ranks)]
     for _ in range(2):
         shares = [texts_of(loader) for loader in loaders]
@@ -68,32 +68,35 @@ def test_no_record_is_lost_or_repeated(tmp_path, sizes, workers, ranks, streamin
     batch_size=st.integers(1, 3),
     drop_last=st.booleans(),
 )
-def test_equal_batches_deals_out_one_run_of_windows(
-    tmp_path_factory, count, ranks, batch_size, drop_last
-):
+def test_ranks_are_dealt_one_run_of_windows(tmp_path_factory, count, ranks, batch_size, drop_last):
     source = json_source(tmp_path_factory.mktemp("corpus"), numbered("a", count))
     options = LOSSLESS | {"drop_last": drop_last, "batch_size": batch_size, "seq_len": 5}
-    options |= {"shuffle": True, "equal_batches": True}
+    options |= {"shuffle": True}
     whole = rows_of(make_loader(source, **options))
     epochs = [list(make_loader(source, **options | rank(n, ranks))) for n in range(ranks)]
     assert len({tuple(inputs.shape for inputs, _ in epoch) for epoch in epochs}) == 1
+    if batch_size > 1 and len(whole) >= ranks:
+        assert all(targets.max() >= 0 for epoch in epochs for _, targets in epoch)
     dealt = [row for turn in zip(*map(rows_of, epochs), strict=True) for row in turn]
     if drop_last:
         assert dealt == whole[: len(whole) - len(whole) % ranks]
     else:
         assert dealt[: len(whole)] == whole
-        assert [targets for _, targets in dealt[len(whole) :]] == [[PAD] * 5] * (
+        assert [targets for _, targets in dealt[len(whole) :]] == [[IGNORED] * 5] * (
             -len(whole) % ranks
         )
 
 
 def test_the_rank_comes_from_the_environment(tmp_path, monkeypatch):
     source = json_source(tmp_path, numbered("a", 6))
+    early = make_loader(source, seq_len=1, **LOSSLESS)
+    whole = rows_of(make_loader(source, seq_len=1, **LOSSLESS))
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "3")
-    assert read_texts(source, node_split=True) == ["a1", "a4"]
-    assert read_texts(source, node_split=True, node_rank=0) == ["a0", "a3"]
-    assert read_texts(source) == numbered("a", 6)
+    assert rows_of(early) == whole[1::3]
+    assert read_texts(source, equal_batches=False) == ["a1", "a4"]
+    assert read_texts(source, equal_batches=False, node_rank=0) == ["a0", "a3"]
+    assert read_texts(source, node_split=False) == numbered("a", 6)
 
 
 @pytest.mark.parametrize(
@@ -102,14 +105,14 @@ def test_the_rank_comes_from_the_environment(tmp_path, monkeypatch):
         ({}, "RANK is not set"),
         ({"RANK": "0"}, "WORLD_SIZE is not set"),
         ({"RANK": "-1", "WORLD_SIZE": "2"}, "RANK is '-1'"),
-        ({"RANK": "2", "WORLD_SIZE": "2"}, "no rank 2 in a world of size 2"),
+        ({"RANK": "2", "WORLD_SIZE": "2"}, "no rank 2 in a world of 2"),
     ],
 )
 def test_node_split_needs_a_rank(tmp_path, monkeypatch, environment, message):
     for name in ("RANK", "WORLD_SIZE"):
         monkeypatch.setenv(name, environment.get(name, ""))
     with pytest.raises(InputError, match=message):
-        make_loader(json_source(tmp_path, ["a"]), node_split=True)
+        make_loader(json_source(tmp_path, ["a"]), node_split=True).next_batch()
 
 
 def test_workers_end_with_the_loader_and_leave_torchs_random_numbers_alone(tmp_path):

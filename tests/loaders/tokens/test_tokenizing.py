@@ -28,7 +28,7 @@ TEXTS = st.lists(st.lists(PARTS, max_size=6).map("".join), max_size=70)
 def test_a_batch_has_the_ids_of_its_texts_taken_alone(name, texts, odd):
     tokenizer, texts = TOKENIZERS[name], [*odd, *texts]
     before = tokenizer.to_str()
-    ids, lengths = adapt(tokenizer, specials_as_text=False).tokenize(texts)
+    ids, lengths = adapt(tokenizer).tokenize(texts, specials_as_text=False)
     expected = [ids_of(text, tokenizer) for text in texts]
     assert ids.tolist() == [token for record in expected for token in record]
     assert lengths.tolist() == list(map(len, expected))
@@ -38,5 +38,5 @@ def test_a_batch_has_the_ids_of_its_texts_taken_alone(name, texts, odd):
 @pytest.mark.skipif(not hasattr(TOKENIZERS["plain"], "compile"), reason="needs tokenizers 1.x")
 def test_takes_a_compiled_tokenizer():
     tokenizer = TOKENIZERS["plain"]
-    ids, _ = adapt(tokenizer.compile(), specials_as_text=False).tokenize(["ab a"])
+    ids, _ = adapt(tokenizer.compile()).tokenize(["ab a"], specials_as_text=False)
     assert ids.tolist() == ids_of("ab a", tokenizer)
