@@ -10,6 +10,7 @@ NAMES = [
     "politeness",
     "scaling",
     "planning",
+    "cluster",
     "footprint",
     "resizing",
     "updating",

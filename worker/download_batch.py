@@ -101,6 +101,9 @@ class Batch:
     def readings(self) -> dict[str, Reading]:
         return self._dispatcher.leases.readings(time.monotonic())
 
+    def flush(self) -> None:
+        self._dispatcher.leases.flush()
+
     def report(self) -> TaskReport:
         hosts = self._dispatcher.progress.report(time.monotonic())
         return TaskReport(hosts, self._runtime.disk_wait(), self._runtime.limiter.link.is_full)

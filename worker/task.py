@@ -6,21 +6,23 @@ import dataclasses
 import logging
 import os
 import socket
+import tempfile
 import time
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from flowdc.background import spawn
-from flowdc.errors import FlowdcError
-from flowdc.files import write_atomically
-from flowdc.format.names import tar_name
-from flowdc.format.summary import Summary, encode_summary, numbered
+from flowdc.format.summary import Summary, numbered
 from flowdc.protocol.blocklist import open_blocklist
-from flowdc.protocol.messages import Evict, Evicted, Numbered, Progress, Sealed, Stop
-from flowdc.protocol.progress import REPORT_PERIOD
+from flowdc.protocol.messages import Evict, Evicted, Numbered, Progress, Sealed, Stop, WindDown
+from flowdc.protocol.network import Reach
+from flowdc.protocol.progress import REPORT_PERIOD, Reporting
 from flowdc.protocol.task_spec import TaskExit, TaskSpec
 from flowdc.protocol.work_folder import Provenance, WorkFolder
+from flowdc.settings import Settings
+from flowdc.worker.delivery import Rescue, upload
 from flowdc.worker.download_batch import Batch
 from flowdc.worker.http.receiving import DiskAllowance
 from flowdc.worker.process.control_channel import ControlChannel, open_channel
@@ -90,16 +92,19 @@ class _Task:
         else:
             disk = DiskAllowance(folder.path, spec.disk, lambda: self._writer.tar_size)
             self._work = Batch(spec, self._partition, self._writer, disk, runtime, channel)
-        self._stem: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
-        self._next_host_report = 0.0
+        self._stems: asyncio.Queue[str | None] = asyncio.Queue()  # None once we are to stop
+        self._is_stopped = False
+        self._reporting, self._reach = Reporting(), Reach.UNKNOWN
+        self._reported_at = self._read_at = self._next_host_report = 0.0
         self._worker_is_gone, self._is_evicted = is_evicted, False
 
     async def run(self) -> TaskExit:
         with contextlib.ExitStack() as closing:
             closing.callback(self._writer.close)
-            # A worker that leaves deletes its tasks' folders, but open files can still be read.
-            paths = (self._folder.journal, self._folder.tar) if self._spec.disk else ()
-            files = [closing.enter_context(path.open("rb")) for path in paths]
+            spec, rescue = self._spec, None
+            if spec.disk and not self._partition.is_copy:
+                rescue = Rescue(self._folder, self._partition_path, spec.settings, closing)
+                await asyncio.to_thread(rescue.prepare_upload)
             self._main = asyncio.create_task(self._fetch_and_deliver())
             for task in (self._main, spawn(self._listen()), spawn(self._tick())):
                 closing.callback(task.cancel)
@@ -109,9 +114,27 @@ class _Task:
             if not self._main.cancelled() and (error := self._main.exception()):
                 log.info("An error followed the eviction: %r", error)
             self._writer.flush()
-            if files:
-                await self._channel.hand_over(*files)
+            if rescue and not (spec.settings.upload and await self._upload_open_shard(rescue)):
+                await self._channel.hand_over(rescue.open_shard())
             return TaskExit.EVICTED
+
+    async def _upload_open_shard(self, rescue: Rescue) -> bool:
+        """Each worker has its own link to the destination, while all share the manager's."""
+        if not (self._channel.grants_leases and self._writer.item_bytes) or self._is_stopped:
+            return False
+        try:
+            with tempfile.TemporaryDirectory(prefix="flowdc-evicted-") as scratch:
+                folder, hosts = WorkFolder(Path(scratch)), self._work.host_summaries()
+                if summary := await asyncio.to_thread(rescue.seal_copy, folder, hosts):
+                    await self._deliver(folder, summary, rescue.settings)
+                if not folder.uploaded_mark.exists():
+                    return False
+                files = rescue.uploaded_shard(folder)
+        except Exception as error:  # whatever the worker has taken away, the manager is left
+            log.warning("The open shard could not be uploaded: %r", error)
+            return False
+        await self._channel.hand_over(files)
+        return True
 
     async def _fetch_and_deliver(self) -> TaskExit:
         await self._work.run()
@@ -123,7 +146,7 @@ class _Task:
             return TaskExit.EVICTED
         self._partition.clear()
         if summary := await asyncio.to_thread(self._seal, self._work.host_summaries()):
-            await self._deliver(summary)
+            await self._deliver(self._folder, summary, self._spec.settings)
         return TaskExit.DONE
 
     def _seal(self, host_records: dict[str, dict[str, Any]]) -> Summary | None:
@@ -133,8 +156,12 @@ class _Task:
     async def _listen(self) -> None:
         async for message in self._channel.messages():
             match message:
-                case Numbered(stem) if not self._stem.done():
-                    self._stem.set_result(stem)
+                case Numbered(stem):
+                    self._stems.put_nowait(stem)
+                case Reporting():
+                    self._reporting = message
+                case WindDown():
+                    self._work.wind_down()
                 case Evict():
                     self._evict()
                 case Stop():
@@ -145,8 +172,8 @@ class _Task:
 
     def _stop(self) -> None:
         self._work.stop()
-        if not self._stem.done():
-            self._stem.set_result(None)
+        self._is_stopped = True
+        self._stems.put_nowait(None)
 
     async def _tick(self) -> None:
         deadline = time.monotonic() + self._spec.settings.max_task_time
@@ -155,7 +182,9 @@ class _Task:
             self._notice_eviction()
             self._writer.flush()
             self._work.tick()
-            self._report()
+            is_due = time.monotonic() >= self._reported_at + self._reporting.period
+            if is_due or self._work.network_report().reach is not self._reach:
+                self._report()
             # With nothing to show, starting again would only lose the requests under way.
             if time.monotonic() > deadline and self._writer.reasons:
                 self._work.wind_down()
@@ -176,34 +205,28 @@ class _Task:
         writer, runtime, work = self._writer, self._runtime, self._work
         is_busy, now = runtime.is_busy(), time.monotonic()
         if now >= self._next_host_report:
-            self._host_report, self._next_host_report = work.report(), now + REPORT_PERIOD
+            report, self._next_host_report = work.report(), now + REPORT_PERIOD
+            hosts = dict(islice(report.hosts.items(), self._reporting.hosts))
+            self._host_report = dataclasses.replace(report, hosts=hosts)
+        if has_readings := now >= self._read_at + self._reporting.readings_period:
+            self._read_at = now
         progress = Progress(
             reasons={str(reason): count for reason, count in writer.reasons.items()},
             item_bytes=writer.item_bytes,
             cpu=(1.0 if is_busy else runtime.cpu()) / runtime.tasks,
             busy=is_busy,
-            readings=work.readings(),
+            readings=work.readings() if has_readings else {},
             network=work.network_report(),
             report=self._host_report,
         )
+        self._reported_at, self._reach = now, progress.network.reach
+        work.flush()
         self._channel.send(progress)
 
-    async def _deliver(self, summary: Summary) -> None:
+    async def _deliver(self, folder: WorkFolder, summary: Summary, settings: Settings) -> None:
         """A tar that is not uploaded stays in the folder, and so goes back to the manager."""
-        uploads = bool(self._spec.settings.upload and summary.successes)
+        uploads = bool(settings.upload and summary.successes)
         bytes_to_send = summary.tar_size if self._spec.disk and not uploads else 0
         self._channel.send(Sealed(bytes_to_send, wants_number=uploads))
-        if uploads and (stem := await self._stem):
-            await asyncio.to_thread(self._upload, numbered(summary, stem))
-
-    def _upload(self, summary: Summary) -> None:
-        from flowdc.storage import open_destination
-
-        write_atomically(self._folder.summary, encode_summary(summary))
-        try:
-            open_destination(self._spec.settings).put(self._folder.tar, tar_name(summary.stem))
-        except FlowdcError as error:
-            log.warning("The upload failed, so the tar goes to the manager: %s", error)
-        else:
-            self._folder.uploaded_mark.touch()
-            self._folder.tar.unlink()
+        if uploads and (stem := await self._stems.get()):
+            await asyncio.to_thread(upload, folder, numbered(summary, stem), settings)

@@ -31,7 +31,10 @@ class Work(Protocol):
         """Called a few times a second."""
 
     def readings(self) -> dict[str, Reading]:
-        """How the hosts whose lease it holds are faring."""
+        """How the hosts on which it holds a watched lease are faring."""
+
+    def flush(self) -> None:
+        """Send the manager the messages that could wait for the next report."""
 
     def report(self) -> TaskReport:
         """Its largest hosts, and what holds them back."""

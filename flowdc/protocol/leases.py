@@ -43,6 +43,14 @@ class Lease:
     at_stake: int = 0  # the whole dataset's rows on the host, if it is among the largest
     is_update: bool = False  # for a present holder, and void if it has released the host since
     has_company: bool = False  # more holders are on trial, and may lengthen the host's queue
+    is_watched: bool = True  # or else the manager needs no readings, and no prompt release
+
+
+@dataclass(frozen=True)
+class Watch:
+    """A second task wants the host, so the holder's lease is watched from now on."""
+
+    host: str
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,15 @@ from flowdc.parc import Reading
 from flowdc.protocol.bandwidth import GrantBytes, WantBytes
 from flowdc.protocol.codec import Codec
 from flowdc.protocol.delays import Delayed
-from flowdc.protocol.leases import Lease, Release, Revoke, Want
+from flowdc.protocol.leases import Lease, Release, Revoke, Want, Watch
 from flowdc.protocol.network import Check, KnownGood, NetworkReport
-from flowdc.protocol.progress import TaskReport
+from flowdc.protocol.progress import Reporting, TaskReport
 from flowdc.protocol.steering import Steering
 from flowdc.settings import Settings
 
 MAX_LINE_BYTES = 1 << 24
+
+ShardFile = Literal["journal", "tar", "ledger", "uploaded_mark", "summary"]  # of a `WorkFolder`
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Progress:
     item_bytes: int
     cpu: float  # the share of a core that this task uses
     busy: bool  # its process can do no more
-    readings: dict[str, Reading]  # for the hosts on which it holds a lease
+    readings: dict[str, Reading]  # for the hosts on which it holds a watched lease
     network: NetworkReport = field(default_factory=NetworkReport)
     report: TaskReport | None = None
 
@@ -59,9 +61,12 @@ class Evicted:
 
 @dataclass(frozen=True)
 class ShardPart:
-    """More of an evicted task's files. The journal comes first, so a part of the tar counts too."""
+    """More of an evicted task's files. The journal comes first, so a part of the tar counts too.
 
-    file: Literal["journal", "tar"]
+    A task that has uploaded its tar sends the other three instead.
+    """
+
+    file: ShardFile
     content: bytes  # empty after the last part
 
 
@@ -89,11 +94,28 @@ class Stop:
     pass
 
 
+@dataclass(frozen=True)
+class WindDown:
+    """Finish the requests under way, and seal a short shard."""
+
+
 FromTask = (
     Hello | Progress | Want | Release | Parked | Sealed | Evicted | ShardPart | WantBytes | Delayed
 )
 FromManager = (
-    Welcome | Lease | Revoke | Numbered | Stop | Evict | KnownGood | Check | GrantBytes | Steering
+    Welcome
+    | Lease
+    | Revoke
+    | Watch
+    | Numbered
+    | Stop
+    | WindDown
+    | Evict
+    | KnownGood
+    | Check
+    | GrantBytes
+    | Steering
+    | Reporting
 )
 
 FROM_TASK = Codec[FromTask](FromTask)

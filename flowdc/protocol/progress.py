@@ -7,6 +7,15 @@ REPORT_PERIOD = 1.0  # seconds between a task's reports
 MAX_HOSTS_REPORTED = 32
 
 
+@dataclass(frozen=True)
+class Reporting:
+    """How much the manager can bear to hear from each task. The default is all, at every tick."""
+
+    period: float = 0.0  # seconds between two `Progress` messages
+    readings_period: float = 0.0  # between two that carry readings
+    hosts: int = MAX_HOSTS_REPORTED
+
+
 class HostBound(StrEnum):
     """What keeps a task from fetching a host's rows faster."""
 

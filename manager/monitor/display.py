@@ -4,6 +4,7 @@ import contextlib
 import sys
 import time
 from collections import Counter
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from flowdc.format.outcomes import Reason, Status
@@ -12,7 +13,7 @@ from flowdc.manager.monitor.live_file import LiveState, read_live
 from flowdc.manager.monitor.progress import Progress, detail_lines
 from flowdc.manager.monitor.run_monitor import Monitor
 from flowdc.manager.monitor.snapshot import Snapshot, TaskState
-from flowdc.manager.monitor.waiting_rows import WaitingRows, host_shares
+from flowdc.manager.monitor.waiting_rows import WaitingRows, shares_in
 from flowdc.protocol.steering import Steering
 from flowdc.text import printable, printable_lines
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from rich.live import Live
 
 _PERIOD = 0.45  # seconds: every other tick of the dispatcher
-_MAX_CPU_SHARE = 0.05  # with a thousand tasks, updates come less often than that
+_PERIOD_PER_TASK = 0.002  # with a thousand tasks, updates come less often
 _FIRST_LINE_AFTER, _LINE_PERIOD, _DETAIL_PERIOD = 2.0, 10.0, 60.0
 _HOSTS_SHOWN, _WORKERS_SHOWN, _CAUSES_SHOWN = 3, 6, 3
 _ALARM_ROWS = 50
@@ -68,14 +69,17 @@ class Display:
         """Call it as the task leaves the snapshots, so that its last rows count for its worker."""
         self._monitor.on_task_ended(task)
 
-    def update(self, snapshot: Snapshot) -> None:
-        cpu_before = time.thread_time()
+    def updating(self, snapshot: Snapshot) -> Iterator[None]:
+        """Yields between its steps, so that tasks need not wait for all of them."""
         now, has_said_relaying = time.monotonic(), self.live.account.relays_tars
-        progress = self.live.progress = self._monitor.observe(snapshot, now)
+        self._next_update = now + max(_PERIOD, _PERIOD_PER_TASK * len(snapshot.tasks))
+        for progress in self._monitor.observe(snapshot, now):  # noqa: B007
+            yield
+        assert progress
+        self.live.progress = progress
         self.live.account.add(progress, now - (self._updated_at or now))
         self._updated_at = now
         self.live.write(self._live_file)
-        self._next_update = now + max(_PERIOD, (time.thread_time() - cpu_before) / _MAX_CPU_SHARE)
         self._warn_of_failures(snapshot.reasons, now)
         if self._quiet:
             return
@@ -101,9 +105,7 @@ class Display:
             self._screen = None
 
     def _new_monitor(self, are_copies: bool) -> Monitor:
-        path_of, plan = self._writer.partition_path, self._writer.plan
-        large = {*dict(plan.largest_hosts), *(partition.main_host for partition in plan.partitions)}
-        waiting_rows = WaitingRows(lambda partition: host_shares(path_of(partition), large))
+        waiting_rows = WaitingRows(shares_in(self._writer.plan, self._writer.partition_path))
         monitor = Monitor(self._writer.settings, waiting_rows, are_copies)
         monitor.steer(self._steering)
         return monitor

@@ -64,7 +64,7 @@ class HostMonitor:
                 if name in before:
                     ended[name] += host.done - before[name].done
         known, self._hosts = self._hosts, {}
-        for name, rows_left in self._rows_left(snapshot).most_common(_HOSTS_FOLLOWED):
+        for name, rows_left in self._rows_left(snapshot):
             followed = self._hosts[name] = known.get(name) or _Host(rows_left)
             # Reports miss a task's last rows, and the rows left miss those that an eviction undid.
             followed.observe(
@@ -74,8 +74,8 @@ class HostMonitor:
         statuses = map(self._status, self._hosts, self._hosts.values())
         return sorted(statuses, key=time_needed, reverse=True)
 
-    def _rows_left(self, snapshot: Snapshot) -> Counter[str]:
-        waiting: Counter[int] = Counter(snapshot.waiting)
+    def _rows_left(self, snapshot: Snapshot) -> list[tuple[str, int]]:
+        starting: Counter[int] = Counter()
         rows: Counter[str] = Counter()
         begun: dict[int, Shares] = {}
         for task in snapshot.tasks:
@@ -85,8 +85,9 @@ class HostMonitor:
                 total = max(1, rows_left, sum(host_rows.values()))
                 begun[task.partition] = {name: n / total for name, n in host_rows.items()}
             else:  # it has not reported yet, or has sealed its shard and will give the rest back
-                waiting[task.partition] += rows_left
-        return rows + self._waiting_rows.by_host(waiting, begun)
+                starting[task.partition] += rows_left
+        self._waiting_rows.update(snapshot.waiting, snapshot.changed, starting, begun)
+        return self._waiting_rows.largest(_HOSTS_FOLLOWED, rows)
 
     def _status(self, name: str, host: _Host) -> HostStatus:
         settings = self._settings

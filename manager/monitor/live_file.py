@@ -118,5 +118,7 @@ def _extend(spells: Spells, kind: str, words: str, seconds: float) -> None:
 
 def _spells_of(table: dict[str, Spells], name: str) -> Spells:
     if name not in table and len(table) >= _NAMES_KEPT:
-        del table[min(table, key=lambda name: total_seconds(table[name]))]
+        # Many go at once, or each of a thousand idle workers would search the whole table.
+        for brief in sorted(table, key=lambda name: total_seconds(table[name]))[: len(table) // 2]:
+            del table[brief]
     return table.setdefault(name, {})

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, deque
+from collections.abc import Iterator
 
 from flowdc.manager.monitor import bounds
 from flowdc.manager.monitor.hosts import SETTLED_AFTER, HostMonitor, time_needed
@@ -42,7 +43,8 @@ class Monitor:
     def on_task_ended(self, task: TaskState) -> None:
         self._workers.on_task_ended(task)
 
-    def observe(self, snapshot: Snapshot, now: float) -> Progress:
+    def observe(self, snapshot: Snapshot, now: float) -> Iterator[Progress | None]:
+        """Yields None between its steps, where the caller may do other work, then the result."""
         done, seconds = snapshot.reasons.total(), 0.0
         if self._observed_at is not None and not self._is_paused:
             seconds = now - self._observed_at
@@ -51,12 +53,14 @@ class Monitor:
             if self._tasks:  # the wait for the first worker says nothing of the speed
                 self._steady_rate.add(done - self._done, seconds)
         hosts = [] if self._are_copies else self._hosts.observe(snapshot, self._tasks, seconds)
+        yield None
         workers = self._workers.observe(snapshot, self._tasks, seconds, self._is_paused)
+        yield None
         self._observed_at, self._done, self._bytes = now, done, snapshot.item_bytes
         self._tasks = {task.name: task for task in snapshot.tasks if task.progress}
         seconds_left = self._seconds_left(snapshot.rows - done, hosts)
         bound = self._bound(snapshot, hosts, seconds_left, now)
-        return Progress(
+        yield Progress(
             rows=snapshot.rows,
             done=done,
             reasons={str(reason): count for reason, count in snapshot.reasons.items()},

@@ -1,7 +1,7 @@
 """What the dispatcher tells the operator's view of a run."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from flowdc.format.outcomes import Reason
@@ -62,4 +62,5 @@ class Snapshot:
     tasks: Sequence[TaskState] = ()
     worker_states: Sequence[WorkerState] = ()  # the connected workers whose names are known
     waiting: Mapping[int, int] = field(default_factory=dict)  # rows left, by idle partition
+    changed: Collection[int] | None = None  # of those, since the last snapshot; None if unknown
     is_offline: bool = False  # the network is down, and the run only probes

@@ -1,17 +1,22 @@
 """How many rows each large host has in the partitions that no task is working on."""
 
 import contextlib
+import functools
+import heapq
 import threading
-from collections import Counter, deque
-from collections.abc import Callable, Container, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Container, Mapping
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from flowdc.manager.dataset.plan import Plan
 from flowdc.protocol.progress import MAX_HOSTS_REPORTED
 
 Shares = dict[str, float]  # the part of a partition's rows that each of its large hosts has
+
+_PARTITIONS_READ, _SAMPLED = 2000, 16
 
 
 class WaitingRows:
@@ -22,36 +27,55 @@ class WaitingRows:
 
     def __init__(self, read_shares: Callable[[int], Shares]) -> None:
         self._read_shares = read_shares
-        self._read: deque[tuple[int, Shares]] = deque()
+        self._lock = threading.Lock()
         self._shares: dict[int, Shares] = {}
         self._waiting: dict[int, int] = {}
         self._begun: dict[int, Shares] = {}
+        self._starting: Mapping[int, int] = {}
         self._rows: Counter[str] = Counter()
         self._reader: threading.Thread | None = None
         self._is_closed = False
 
-    def by_host(self, waiting: Mapping[int, int], begun: Mapping[int, Shares]) -> Counter[str]:
-        """`waiting` has the rows left of each partition, and `begun` the shares among the rows
-        that tasks have left. When such a task ends, what waits is mostly its slow hosts."""
+    def update(
+        self,
+        waiting: Mapping[int, int],
+        changed: Collection[int] | None,
+        starting: Mapping[int, int],
+        begun: Mapping[int, Shares],
+    ) -> None:
+        """`waiting` has each partition's rows in the queue, and `starting` those of tasks that
+        report no hosts. `begun` has the shares among the rows that the other tasks have left. When
+        such a task ends, what waits is mostly its slow hosts."""
         if self._reader is None:
-            self.start_reading(list(waiting))
-        while self._read:
-            partition, shares = self._read.popleft()
-            self._set(
-                partition, self._waiting.get(partition, 0), self._shares.get(partition, shares)
-            )
-        for partition in {partition for partition, _ in self._waiting.items() ^ waiting.items()}:
-            known = self._begun.get(partition) or self._shares.get(partition)
-            self._set(partition, waiting.get(partition, 0), known)
-        self._begun = dict(begun)
-        return self._rows
+            self._waiting = dict(waiting)
+            self.start_reading([*starting, *waiting])
+        with self._lock:
+            changed = [*self._waiting, *waiting] if changed is None else changed
+            for partition in {*changed, *starting, *self._starting}:
+                rows = waiting.get(partition, 0) + starting.get(partition, 0)
+                if rows != self._waiting.get(partition, 0):
+                    self._set(
+                        partition, rows, self._begun.get(partition) or self._shares.get(partition)
+                    )
+        self._begun, self._starting = dict(begun), starting
+
+    def largest(self, count: int, running: Counter[str]) -> list[tuple[str, int]]:
+        """The hosts with the most rows, if those that are `running` count too."""
+        with self._lock:
+            hosts = heapq.nlargest(count, self._rows, key=self._rows.__getitem__)
+            rows = {h: running.get(h, 0) + self._rows.get(h, 0) for h in [*running, *hosts]}
+        return [(host, left) for host, left in Counter(rows).most_common(count) if left > 0]
 
     def start_reading(self, partitions: list[int]) -> threading.Thread:
         def read() -> None:
             for partition in partitions:
-                if not self._is_closed:
-                    with contextlib.suppress(OSError, pa.ArrowException):  # its task will say so
-                        self._read.append((partition, self._read_shares(partition)))
+                if self._is_closed:
+                    return
+                with contextlib.suppress(OSError, pa.ArrowException):  # its task will say so
+                    shares = self._read_shares(partition)
+                    with self._lock:
+                        known = self._shares.get(partition, shares)
+                        self._set(partition, self._waiting.get(partition, 0), known)
 
         self._reader = threading.Thread(target=read, daemon=True)
         self._reader.start()
@@ -75,6 +99,21 @@ class WaitingRows:
             self._rows[host] += sign * round(rows * share)
             if not self._rows[host]:
                 del self._rows[host]
+
+
+def shares_in(plan: Plan, path_of: Callable[[int], Path]) -> Callable[[int], Shares]:
+    """Reading all partitions of a large plan would take minutes, so there they are estimated."""
+    large = {*dict(plan.largest_hosts), *(partition.main_host for partition in plan.partitions)}
+
+    def read(partition: int) -> Shares:
+        return host_shares(path_of(partition), large)
+
+    if len(plan.partitions) <= _PARTITIONS_READ:
+        return read
+    if plan.grouping == "host":  # a large host fills whole partitions, but for its last rows
+        return lambda index: {host: 1.0} if (host := plan.partitions[index].main_host) else {}
+    sample = functools.cache(read)  # shuffled partitions are all alike
+    return lambda index: sample(index % _SAMPLED)
 
 
 def host_shares(partition: Path, large_hosts: Container[str | None]) -> Shares:

@@ -29,5 +29,5 @@ def store_part(work: Path, task: str, part: ShardPart) -> None:
     """Append it in an ordinary work folder, which is salvaged even if the manager dies first."""
     folder = WorkFolder(work / f"{task}.handed-over")
     folder.path.mkdir(exist_ok=True)
-    with (folder.tar if part.file == "tar" else folder.journal).open("ab") as file:
+    with getattr(folder, part.file).open("ab") as file:
         file.write(part.content)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from flowdc.background import spawn, surface_errors
 from flowdc.errors import FlowdcError
@@ -19,14 +19,19 @@ from flowdc.manager.monitor.snapshot import Snapshot, TaskState, WorkerState
 from flowdc.manager.scheduling.connectivity import Connectivity
 from flowdc.manager.scheduling.endings import TaskEndings
 from flowdc.manager.scheduling.health import WorkerHealth
-from flowdc.manager.scheduling.launcher import TaskLauncher
+from flowdc.manager.scheduling.launcher import MAX_TASKS_PER_SLOT, TaskLauncher
 from flowdc.manager.scheduling.running import RunningTasks
 from flowdc.manager.scheduling.task import RunningTask
 from flowdc.manager.stages.pending import Pending
 from flowdc.protocol.steering import Steering
+from flowdc.resources import allow_open_files, explain_shortage
 
 _TICK = 0.25
 _STOP_PATIENCE = 4.0
+# A round of the loop looks at every task, so with thousands it must not follow each event.
+_ROUND_PER_TASK, _LONGEST_ROUND = 0.00025, 0.9  # seconds
+# Each task has a socket here, and each worker one in TaskVine's process, which inherits the limit.
+_CLUSTERS_TASKS, _SPARE_FILES = 32_000, 64
 
 log = RunLogger(__name__)
 
@@ -49,7 +54,8 @@ class Dispatcher:
         self._steering: Steering | None = None  # not passed on yet
         self._concluding: set[asyncio.Task[None]] = set()
         self._relaying: set[str] = set()  # the workers whose tars travel to the manager
-        self._warned_of_firewall = False
+        self._said: set[str] = set()
+        self._too_few_files = ""  # what to say if tasks are held back for that
         self._stop_at: float | None = None
         self._error: Exception | None = None
 
@@ -92,13 +98,12 @@ class Dispatcher:
         self._uploads.add(summary.stem)
 
     def on_no_channel(self, task: RunningTask) -> None:
-        if not self._warned_of_firewall:
-            self._warned_of_firewall = True
-            self.notify(
-                f"Worker {task.worker} cannot reach port {self._running.server.address.port} of "
-                "this machine. The run goes on, but such workers share hosts more cautiously, show "
-                "progress late, and obey `flowdc control` only from their next task on."
-            )
+        self._say_once(
+            "firewall",
+            f"Worker {task.worker} cannot reach port {self._running.server.address.port} of "
+            "this machine. The run goes on, but such workers share hosts more cautiously, show "
+            "progress late, and obey `flowdc control` only from their next task on.",
+        )
         self._launcher.on_no_channel(task)
 
     def on_partition_lost(self, problem: str) -> None:
@@ -111,11 +116,18 @@ class Dispatcher:
             self.problems.append(problem)
         self.request_stop()
 
+    def _say_once(self, topic: str, text: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            self.notify(text)
+
     def _on_error(self, error: Exception) -> None:
         if is_disk_full(error):
             self.give_up(f"The disk of {self._writer.folder} is full. Make room, then run again.")
         elif isinstance(error, FlowdcError):
             self.give_up(str(error))
+        elif shortage := explain_shortage(error):
+            self.give_up(shortage)
         else:
             log.info("error: %r", error)
             self._error = self._error or error
@@ -129,24 +141,47 @@ class Dispatcher:
             )
             closing.callback(self._endings.close)
             closing.push_async_callback(engine.close)
+            most = self._make_room_for_tasks()
             endpoint = await engine.start(self)
             running = RunningTasks(endpoint, writer, engine, self)
             self._running = running
-            self._launcher = TaskLauncher(writer, self._pending, running, engine, self._health)
+            self._launcher = TaskLauncher(
+                writer, self._pending, running, engine, self._health, most
+            )
             await running.server.start()
             with contextlib.closing(running.server):
                 await self._loop()
             if self._concluding:
                 await asyncio.wait(self._concluding)
 
+    def _make_room_for_tasks(self) -> int:
+        """Returns how many the limit on open files allows. A local one may have a process too."""
+        engine = self._engine
+        files_each = 1 if engine.is_cluster else 2
+        tasks = _CLUSTERS_TASKS if engine.is_cluster else MAX_TASKS_PER_SLOT * engine.slots
+        wanted = files_each * tasks + _SPARE_FILES
+        files = allow_open_files(wanted)
+        most = max(1, (files - _SPARE_FILES) // files_each)
+        if files < wanted:
+            self._too_few_files = (
+                f"Only {most:,} tasks run at once, as this process may open only {files:,} files. "
+                f"Have the hard limit, `ulimit -Hn`, raised to {wanted:,}."
+            )
+        return most
+
     async def _loop(self) -> None:
         running = self._running
         while self._pending or running.tasks or self._next_review():
+            next_round = time.monotonic() + min(
+                _LONGEST_ROUND, _ROUND_PER_TASK * len(running.tasks)
+            )
             running.changed.clear()
             self._supervise()
-            if review := self._next_review():
+            while review := self._next_review():
                 await asyncio.to_thread(review)
                 running.changed.set()
+                if time.monotonic() >= next_round:
+                    break
             if self._stop_at is None:
                 if not (running.is_paused or self._health.are_all_set_aside):
                     await self._launcher.fill()
@@ -158,10 +193,12 @@ class Dispatcher:
             ):
                 break
             if self._display.is_due:
-                self._display.update(self._snapshot())
+                for _ in self._snapshot_steps():
+                    await asyncio.sleep(0)
             if self._pending or running.tasks:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(running.changed.wait(), _TICK)
+                await asyncio.sleep(max(0, next_round - time.monotonic()))
 
     def _next_review(self) -> Callable[[], None] | None:
         busy = [task.partition.index for task in self._running.tasks.values()]
@@ -183,12 +220,29 @@ class Dispatcher:
                 seconds = time.monotonic() - task.began_at
                 if self._pending.has_waited_enough(task.partition, done, seconds):
                     task.stop()
+        self._keep_within_limits()
         max_wait = running.settings.max_wait
         outage = self._connectivity.tick(running.tasks.values(), max_wait, running.is_paused)
         if self._stop_at is None and (problem := outage or self._health.hopeless(max_wait)):
             self.give_up(problem)
         if self._uploads.is_hopeless or self._pending.is_in_vain(self._reasons()):
             self.request_stop()
+
+    def _keep_within_limits(self) -> None:
+        running = self._running
+        if self._launcher.is_at_limit and self._too_few_files:
+            self._say_once("files", self._too_few_files)
+        if self._pending.are_copies:  # a copy counts only when it is whole
+            return
+        for task in running.open_shards.to_seal(running.tasks.values()):
+            task.wind_down()
+            self._say_once(
+                "short shards",
+                "Some shards are sealed early, so that all open ones can be saved within 30 s if "
+                "the workers are evicted together."
+                + " With --upload they can be larger."
+                * task.relays_tar,
+            )
 
     async def _conclude(self, task: RunningTask) -> None:
         try:
@@ -205,6 +259,11 @@ class Dispatcher:
                 reasons.update(task.progress.reasons)
         return +reasons
 
+    def _snapshot_steps(self) -> Iterator[None]:
+        snapshot = self._snapshot()
+        yield
+        yield from self._display.updating(snapshot)
+
     def _snapshot(self) -> Snapshot:
         pending, engine, tasks = self._pending, self._engine, self._running.tasks.values()
         return Snapshot(
@@ -218,7 +277,8 @@ class Dispatcher:
                 WorkerState(name, self._health.idle_reason(name), name in self._relaying)
                 for name in engine.workers
             ],
-            waiting=pending.rows_by_partition(),
+            waiting=pending.waiting,
+            changed=pending.take_changes(),
             is_offline=self._connectivity.is_offline,
         )
 

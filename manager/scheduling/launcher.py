@@ -26,7 +26,7 @@ from flowdc.worker.hosts.policy import policy_for
 _RETRY_CHANNELS_AFTER = 600.0
 _IDLE_BELOW = 0.7  # of a core
 _CORELESS_TASK_CPU = 0.15  # assumed until it reports
-_MAX_TASKS_PER_SLOT = 24
+MAX_TASKS_PER_SLOT = 24
 _MAX_ROWS_PER_SLOT = 150_000
 _MIN_PIECE_ROWS = 500  # fewer do not pay for a process of their own
 _DISK_MARGIN = 0.85  # the ledger, the journal and the sidecars of items under way need the rest
@@ -42,7 +42,9 @@ class TaskLauncher:
         running: RunningTasks,
         engine: Engine,
         health: WorkerHealth,
+        max_tasks: int,
     ) -> None:
+        self.is_at_limit, self._max_tasks = False, max_tasks
         self._writer, self._health = writer, health
         self._pending, self._running, self._engine = pending, running, engine
         # Bundles carry comments in any alphabet, and `ssl` takes ASCII only.
@@ -52,7 +54,7 @@ class TaskLauncher:
         self._no_channels_until = 0.0
         # Workers behind a firewall, each with its last task's `needs_no_core`. They get another.
         self._walled: list[tuple[str, bool]] = []
-        self._rows_to_fetch = sum(pending.rows_by_partition().values())
+        self._rows_to_fetch = sum(pending.waiting.values())
 
     def on_no_channel(self, task: RunningTask) -> None:
         """A firewall keeps the task's worker, or all workers, from the control server."""
@@ -80,6 +82,9 @@ class TaskLauncher:
         while True:
             needs_no_core = with_core >= self._engine.slots
             if needs_no_core and not self._has_idle_time(tasks):
+                return
+            if len(tasks) >= self._max_tasks:
+                self.is_at_limit = bool(self._pending)
                 return
             if not (task := await self._launch(active, needs_no_core, has_channel)):
                 return
@@ -138,7 +143,7 @@ class TaskLauncher:
         return (
             self._engine.takes_coreless_tasks
             and not self._pending.are_copies
-            and len(tasks) < _MAX_TASKS_PER_SLOT * slots
+            and len(tasks) < MAX_TASKS_PER_SLOT * slots
             and sum(task.partition.rows_left for task in tasks) < _MAX_ROWS_PER_SLOT * slots
             and sum(map(_cpu, tasks)) < _IDLE_BELOW * slots
         )

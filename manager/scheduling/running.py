@@ -11,12 +11,14 @@ from flowdc.manager.engines import Endpoint, Engine
 from flowdc.manager.monitor.run_log import RunLogger
 from flowdc.manager.scheduling.control_server import ControlServer
 from flowdc.manager.scheduling.deliveries import require_room, store_part
+from flowdc.manager.scheduling.open_shards import OpenShards
+from flowdc.manager.scheduling.reporting import reporting_for
 from flowdc.manager.scheduling.task import RunningTask
 from flowdc.manager.sharing.crawl_delays import CrawlDelays
 from flowdc.manager.sharing.hosts import SharedHosts
 from flowdc.protocol.bandwidth import GrantBytes, WantBytes
 from flowdc.protocol.delays import Delayed
-from flowdc.protocol.leases import Lease, Release, Revoke, Want
+from flowdc.protocol.leases import Lease, Release, Revoke, Want, Watch
 from flowdc.protocol.messages import (
     Evict,
     Evicted,
@@ -30,12 +32,14 @@ from flowdc.protocol.messages import (
     ShardPart,
     Welcome,
 )
+from flowdc.protocol.progress import Reporting
 from flowdc.protocol.steering import Steering
 from flowdc.worker.hosts.byte_budget import ByteBudget
 
 _MAX_CHANNEL_SILENCE = 20.0  # a frozen task must not keep its leases from the others
 _CLUSTER_DELAYS = 300.0  # unpacking an environment, or a progress file behind a large transfer
 _ENGINES_TURN = 3.0  # if the whole worker is silent, the engine is to notice first
+_REPORTING_HOLDS = 3.0  # seconds, at least, before tasks are told to report more or less
 _LONGEST_TICK = 1.0  # after a longer one the manager itself was suspended, and heard nobody
 
 log = RunLogger(__name__)
@@ -57,6 +61,7 @@ class RunningTasks:
         self.settings, self.is_paused = settings, False
         self.hosts = SharedHosts(settings, self._send_lease, planned_rows)
         self.server = ControlServer(endpoint, self)
+        self.open_shards = OpenShards()
         self.changed = asyncio.Event()
         self.is_stopping = self.has_had_channel = False
         self._budget = ByteBudget(settings)
@@ -65,6 +70,7 @@ class RunningTasks:
         self._shards, self._engine, self._owner = writer.shards, engine, owner
         self._work = writer.state.work
         self._ticked_at = time.monotonic()
+        self._reporting, self._reporting_until = Reporting(), 0.0
 
     def add(self, task: RunningTask) -> None:
         self.tasks[task.name] = self._by_number[task.number] = task
@@ -95,6 +101,7 @@ class RunningTasks:
                 self._poll(task)
                 self._end_if_silent(task)
         self.hosts.tick()
+        self._adjust_reporting(now)
 
     def on_placed(self, name: str, worker: str | None) -> None:
         if (task := self.tasks.get(name)) is None or task.has_ended:
@@ -126,7 +133,7 @@ class RunningTasks:
             return []
         self._begin(task, hello)
         self.has_had_channel = True
-        return [Welcome(self.settings), Steering.of(self.settings, self.is_paused)]
+        return [Welcome(self.settings), Steering.of(self.settings, self.is_paused), self._reporting]
 
     def on_message(self, name: str, message: FromTask) -> None:
         if (task := self.tasks.get(name)) and not task.has_ended:
@@ -139,9 +146,19 @@ class RunningTasks:
             if task.is_evicted or task.exit_status is not None:
                 self._end(task)
 
+    def _adjust_reporting(self, now: float) -> None:
+        timeout = self.settings.worker_timeout
+        wanted = reporting_for(len(self.tasks), self.hosts.watched_leases, timeout)
+        if wanted != self._reporting and now >= self._reporting_until:
+            self._reporting, self._reporting_until = wanted, now + _REPORTING_HOLDS
+            for task in self.tasks.values():
+                if not task.has_ended:
+                    task.channel.send(wanted)
+
     def _begin(self, task: RunningTask, hello: Hello) -> None:
         task.address, task.progress, task.sealed = hello.address, None, None
         task.silence, task.is_starting, task.began_at = 0.0, False, time.monotonic()
+        task.has_own_disk = hello.has_own_disk
         task.relays_tar = hello.has_own_disk and not self.settings.upload
         log.info("task %s: running at %s", task.name, hello.address)
 
@@ -157,6 +174,7 @@ class RunningTasks:
     def _end(self, task: RunningTask) -> None:
         self._poll(task)
         task.has_ended = True
+        self.open_shards.on_ended(task, time.monotonic())
         task.channel.close()
         self.hosts.leave(task.number)
         self.changed.set()
@@ -191,7 +209,8 @@ class RunningTasks:
             case Want(host):
                 self.hosts.want(task.number, host, task.address or "")
             case Release(host):
-                log.info("task %s: lease on %s released", task.name, host)
+                if self.hosts.is_logged(host):
+                    log.info("task %s: lease on %s released", task.name, host)
                 self.hosts.release(task.number, message)
             case WantBytes(host, size):
                 delay, grant = self._budget.delay(message, time.monotonic()), GrantBytes(host, size)
@@ -213,6 +232,7 @@ class RunningTasks:
 
     def _on_sealed(self, task: RunningTask, sealed: Sealed) -> None:
         task.sealed = sealed
+        self.open_shards.on_sealed(task, time.monotonic())
         self.changed.set()
         if sealed.bytes_to_send > shutil.disk_usage(self._work).free:
             require_room(self._work, sealed)
@@ -220,12 +240,13 @@ class RunningTasks:
             stem = self._shards.new_stem(task.partition.index, for_upload=True)
             task.channel.send(Numbered(stem))
 
-    def _send_lease(self, number: int, message: Lease | Revoke) -> None:
+    def _send_lease(self, number: int, message: Lease | Revoke | Watch) -> None:
         task = self._by_number[number]
-        if isinstance(message, Revoke):
-            log.info("task %s: lease on %s revoked", task.name, message.host)
-        elif not message.is_update:
-            log.info("task %s: lease on %s granted", task.name, message.host)
+        if self.hosts.is_logged(message.host):
+            if isinstance(message, Revoke):
+                log.info("task %s: lease on %s revoked", task.name, message.host)
+            elif isinstance(message, Lease) and not message.is_update:
+                log.info("task %s: lease on %s granted", task.name, message.host)
         task.channel.send(message)
 
     def _poll(self, task: RunningTask) -> None:

@@ -1,27 +1,46 @@
-"""The hosts that tasks share: who holds their leases, what was learned, and which are parked."""
+"""The hosts that tasks share: who holds their leases, what was learned, and which are parked.
+
+In a crawl nearly every host is wanted by one task alone. There is nothing to decide about such a
+host, so it costs one entry in a table, and gets its `Leases` only when a second task comes.
+"""
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
 
 from flowdc.manager.monitor.run_log import RunLogger
-from flowdc.manager.sharing.leases import Leases
-from flowdc.parc import State
-from flowdc.protocol.leases import HostNotes, Lease, Release, Revoke
+from flowdc.manager.sharing.leases import Leases, aged
+from flowdc.parc import Memory, State
+from flowdc.protocol.leases import HostNotes, Lease, Release, Revoke, Watch
 from flowdc.protocol.messages import Progress
 from flowdc.settings.http import HttpOptions
 from flowdc.worker.hosts.policy import policy_for
 
+T = TypeVar("T")
+
 log = RunLogger(__name__)
 
 _IDLE_HOSTS_REMEMBERED = 2000
+# A decision takes time for each of the host's tasks. Once they want this many leases on shared
+# hosts, the hosts take turns at each tick, and the log leaves their leases out.
+_CROWD = 10_000
+_LEASES_PER_TICK, _WAITERS_PER_LEASE = 5000, 32
+
+
+class _Legacy(NamedTuple):
+    """What a host's only holder has left."""
+
+    memory: Memory | None = None
+    released_at: float = 0.0
+    notes: HostNotes = HostNotes()
 
 
 @dataclass
 class _Host:
     leases: Leases
-    notes: HostNotes = field(default_factory=HostNotes)
+    notes: HostNotes
     tasks: set[int] = field(default_factory=set)  # those that want or hold a lease
     states: dict[int, State] = field(default_factory=dict)  # as each holder last reported
 
@@ -32,15 +51,26 @@ class SharedHosts:
     def __init__(
         self,
         options: HttpOptions,
-        send: Callable[[int, Lease | Revoke], None],
+        send: Callable[[int, Lease | Revoke | Watch], None],
         rows: Mapping[str, int] | None = None,
     ) -> None:
         """`rows` are those that the whole dataset has on each of its largest hosts."""
         self.parked: dict[str, str] = {}  # with the reason
         self._options, self._send, self._rows = options, send, rows or {}
-        self._busy: dict[str, _Host] = {}
-        self._idle: dict[str, _Host] = {}
+        self._alone: dict[str, int] = {}  # with the one task that wants it, and holds it
+        self._legacies: OrderedDict[str, _Legacy] = OrderedDict()
+        self._busy: OrderedDict[str, _Host] = OrderedDict()  # in the order of their turns
+        self._idle: OrderedDict[str, _Host] = OrderedDict()
         self._of_task: dict[int, set[str]] = defaultdict(set)
+        self._addresses: dict[int, str] = {}
+        self._wishes = 0  # for the busy hosts, whether granted or not
+
+    @property
+    def watched_leases(self) -> int:
+        return sum(host.leases.holders for host in self._busy.values())
+
+    def is_logged(self, name: str) -> bool:
+        return name in self._busy and self._wishes < _CROWD
 
     def max_holders(self, name: str) -> int:
         host = self._busy.get(name) or self._idle.get(name)
@@ -54,22 +84,28 @@ class SharedHosts:
         self.tick()
 
     def has_free_lease(self, name: str) -> bool:
-        return name not in self._busy or len(self._busy[name].tasks) < self.max_holders(name)
+        host = self._busy.get(name)
+        return len(host.tasks) < host.leases.max_holders if host else name not in self._alone
 
     def want(self, task: int, name: str, address: str) -> None:
-        if name not in self._busy:
-            known = self._idle.pop(name, None)
-            self._busy[name] = known or _Host(Leases(name, policy_for(name, self._options)))
-        self._busy[name].tasks.add(task)
+        if name in self._of_task[task]:
+            return
         self._of_task[task].add(name)
-        self._busy[name].leases.want(task, address)
-        self._decide([name])
+        self._addresses[task] = address
+        if name not in self._busy:
+            if not (name in self._alone or name in self._idle or name in self._rows):
+                self._grant_alone(task, name)
+                return
+            self._busy[name] = self._idle.pop(name, None) or self._share(name)
+        self._join(task, self._busy[name])
+        self._on_change(name)
 
     def report(self, task: int, progress: Progress) -> None:
-        for name in self._of_task[task] & progress.readings.keys():
-            host, reading = self._busy[name], progress.readings[name]
+        for name, reading in progress.readings.items():
+            if not (host := self._busy.get(name)) or task not in host.tasks:
+                continue
             host.leases.report(task, reading, busy=progress.busy)
-            if host.states.get(task) is not reading.state:
+            if self.is_logged(name) and host.states.get(task) is not reading.state:
                 host.states[task] = reading.state
                 state, rate = reading.state.name, reading.lessons.rate
                 log.info("%s: task %d is in %s, at %.1f requests a second", name, task, state, rate)
@@ -77,34 +113,74 @@ class SharedHosts:
     def release(self, task: int, release: Release) -> None:
         if (name := release.host) not in self._of_task[task]:
             return
-        host = self._busy[name]
         self._of_task[task].remove(name)
+        if self._alone.pop(name, None) is not None:
+            if release.memory:
+                legacy = _Legacy(release.memory, time.monotonic(), release.notes or HostNotes())
+                _remember(self._legacies, name, legacy)
+            return
+        host = self._busy[name]
         host.tasks.remove(task)
+        self._wishes -= 1
         host.states.pop(task, None)
         host.notes = release.notes or host.notes
         host.leases.release(task, release.memory, now=time.monotonic())
-        self._decide([name])
+        self._on_change(name)
         if not host.tasks:
-            self._idle[name] = self._busy.pop(name)
-            if len(self._idle) > _IDLE_HOSTS_REMEMBERED:
-                del self._idle[next(iter(self._idle))]
+            _remember(self._idle, name, self._busy.pop(name))
 
     def leave(self, task: int) -> None:
         for name in list(self._of_task[task]):
             self.release(task, Release(name))
         del self._of_task[task]
+        self._addresses.pop(task, None)
 
     def tick(self) -> None:
-        self._decide(self._busy)
+        effort = 0
+        for name, host in list(self._busy.items()):
+            self._busy.move_to_end(name)
+            self._decide(name)
+            effort += 1 + host.leases.holders + len(host.tasks) // _WAITERS_PER_LEASE
+            if effort > _LEASES_PER_TICK:
+                return
 
-    def _decide(self, names: Iterable[str]) -> None:
-        now = time.monotonic()
-        for name in names:
-            host = self._busy[name]
-            before = host.leases.max_holders
-            for task, message in host.leases.decide(now):
-                if isinstance(message, Lease) and not message.is_update:
-                    message = replace(message, notes=host.notes, at_stake=self._rows.get(name, 0))
-                self._send(task, message)
-            if host.leases.max_holders != before:
-                log.info("%s: up to %d tasks may hold a lease", name, host.leases.max_holders)
+    def _grant_alone(self, task: int, name: str) -> None:
+        self._alone[name] = task
+        memory, released_at, notes = self._legacies.get(name) or _Legacy()
+        memory = memory and aged(memory, time.monotonic() - released_at)
+        self._send(task, Lease(name, memory=memory, notes=notes, is_watched=False))
+
+    def _share(self, name: str) -> _Host:
+        memory, released_at, notes = self._legacies.pop(name, _Legacy())
+        host = _Host(Leases(name, policy_for(name, self._options), memory, released_at), notes)
+        if (holder := self._alone.pop(name, None)) is not None:
+            self._join(holder, host)
+            host.leases.decide(time.monotonic())  # grants the lease that it has already
+            self._send(holder, Watch(name))
+        return host
+
+    def _join(self, task: int, host: _Host) -> None:
+        host.tasks.add(task)
+        host.leases.want(task, self._addresses[task])
+        self._wishes += 1
+
+    def _on_change(self, name: str) -> None:
+        if self._wishes < _CROWD:
+            self._decide(name)
+
+    def _decide(self, name: str) -> None:
+        host = self._busy[name]
+        before = host.leases.max_holders
+        for task, message in host.leases.decide(time.monotonic()):
+            if isinstance(message, Lease) and not message.is_update:
+                message = replace(message, notes=host.notes, at_stake=self._rows.get(name, 0))
+            self._send(task, message)
+        if host.leases.max_holders != before:
+            log.info("%s: up to %d tasks may hold a lease", name, host.leases.max_holders)
+
+
+def _remember(hosts: OrderedDict[str, T], name: str, value: T) -> None:
+    hosts[name] = value
+    hosts.move_to_end(name)
+    if len(hosts) > _IDLE_HOSTS_REMEMBERED:
+        hosts.popitem(last=False)

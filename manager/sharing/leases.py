@@ -4,6 +4,7 @@ Each lease has a memory of its own, which passes from one holder to the next. Wi
 whole run behaves as a single controller.
 """
 
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -60,11 +61,13 @@ class Leases:
     Call `decide` after each of the other methods, and a few times a second.
     """
 
-    def __init__(self, host: str, policy: Policy) -> None:
+    def __init__(
+        self, host: str, policy: Policy, memory: Memory | None = None, released_at: float = 0.0
+    ) -> None:
         self._host, self._policy = host, policy
         self._count = HolderCount(policy.max_connections)
         self._is_announced = False  # the host has told us its limit, which holds for us all
-        self._slots = [_Slot()]
+        self._slots = [_Slot(memory, released_at)]
         self._addresses: dict[int, str] = {}  # of the holders, and of those who wait
         self._holders: dict[int, _Slot] = {}
         self._has_changed, self._review_at = False, 0.0
@@ -76,6 +79,10 @@ class Leases:
     @property
     def memory(self) -> Memory | None:
         return self._slots[0].memory
+
+    @property
+    def holders(self) -> int:
+        return len(self._holders)
 
     def set_policy(self, policy: Policy) -> None:
         self._policy, self._has_changed = policy, True
@@ -207,6 +214,8 @@ class Leases:
         sharers = self.max_holders if self._policy.max_connections else max(len(deserving), 1)
         share = 1 / sharers if self._policy.is_capped else 1.0
         wanted, slots = set(deserving), set(self._slots)
+        unused = 1 + 1e-9 - sum(slot.share for slot in self._holders.values())  # of the user's caps
+        unused = unused if self._policy.is_capped else math.inf
         for task, slot in self._holders.items():
             # Only a task that lets go has surely closed its connections.
             has_too_many = self._policy.max_connections and slot.offered > share
@@ -215,32 +224,31 @@ class Leases:
             if task not in wanted or slot not in slots or has_too_many:
                 slot.is_revoked = True
                 decisions.append((task, Revoke(self._host)))
-            elif share < slot.offered or (
-                share > slot.offered and self._has_left(share - slot.share)
-            ):
+            elif share < slot.offered or (share > slot.offered and share - slot.share < unused):
+                unused -= max(0, share - slot.share)
                 slot.share, slot.offered = max(slot.share, share), share
                 decisions.append((task, Lease(self._host, share, is_update=True)))
         newcomers = (task for task in deserving if task not in self._holders)
         vacant = [slot for slot in self._slots if not slot.is_taken]
         for slot, task in zip(vacant, newcomers, strict=False):
-            if len(self._holders) < self.max_holders and self._has_left(share):
+            if len(self._holders) < self.max_holders and share < unused:
+                unused -= share
                 self._holders[task] = slot
                 slot.is_taken, slot.share, slot.offered = True, share, share
                 decisions.append((task, self._lease_for(slot, now)))
         return decisions
 
-    def _has_left(self, share: float) -> bool:
-        """Whether so much of the user's caps is unused."""
-        return (
-            not self._policy.is_capped
-            or sum(s.share for s in self._holders.values()) + share < 1 + 1e-9
-        )
-
     def _lease_for(self, slot: _Slot, now: float) -> Lease:
-        if memory := slot.memory:
-            idle, reading = now - slot.released_at, memory.reading
-            in_flight = memory.in_flight if idle < reading.duration else 0
-            aged = replace(reading, clock=reading.clock + idle)
-            return Lease(self._host, slot.share, replace(memory, reading=aged, in_flight=in_flight))
+        if slot.memory:
+            return Lease(self._host, slot.share, aged(slot.memory, now - slot.released_at))
         teacher = self._slots[0].last
         return Lease(self._host, slot.share, lessons=teacher.lessons if teacher else None)
+
+
+def aged(memory: Memory, idle: float) -> Memory:
+    """The memory as it stands `idle` seconds after its holder let go."""
+    reading = memory.reading
+    in_flight = memory.in_flight if idle < reading.duration else 0
+    return replace(
+        memory, reading=replace(reading, clock=reading.clock + idle), in_flight=in_flight
+    )

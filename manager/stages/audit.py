@@ -5,6 +5,7 @@ answers, and the rows to ask again go to the front of the queue. That repeats un
 """
 
 import functools
+import heapq
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -65,7 +66,9 @@ class AuditedPartitions(PendingPartitions):
             self._batch_of.append(self._batches[-1])
             rows += count
         self._due = set(self._batches)  # those that have changed since their last review
-        self._has_news, self._is_crosschecked = True, False
+        self._is_crosschecked = False
+        # A heap of the numbers of the batches in which the work may have ended.
+        self._to_check = [b.number for b in self._batches if not self._has_rows_waiting(b)]
         self._stand_ins = find_stand_ins(writer)[-_STAND_INS_TOLD:]
         self.stems: set[str] = set()  # of the shards that the audit's tasks made
         self._standing: dict[int, dict[str, int]] = {}  # what `reasons` has of audited partitions
@@ -114,8 +117,15 @@ class AuditedPartitions(PendingPartitions):
         self.item_bytes += summary.bytes
         part.rows_left = len(part.left)
 
+    def take(
+        self, active: Counter[str | None], admits: Callable[[PendingPartition], bool]
+    ) -> PendingPartition | None:
+        if part := super().take(active, admits):  # it may get no task, and never come back
+            heapq.heappush(self._to_check, self._batch_of[part.index].number)
+        return part
+
     def put_back(self, part: PendingPartition) -> None:
-        self._has_news = True
+        heapq.heappush(self._to_check, self._batch_of[part.index].number)
         if isinstance(part, _AuditPart) and part.is_impatient:
             self._batch_of[part.index].silent.update(part.silent.keys() & part.left.keys())
             part.left = {row: place for row, place in part.left.items() if row not in part.silent}
@@ -137,14 +147,21 @@ class AuditedPartitions(PendingPartitions):
         return part.is_impatient
 
     def next_review(self, busy: Collection[int]) -> Callable[[], None] | None:
-        is_idle = not (busy or self)
-        if self.is_kind_in_doubt or not (self._has_news or is_idle):
+        if self.is_kind_in_doubt:
             return None
-        at_work = {self._batch_of[index] for index in [*busy, *(part.index for part in self)]}
-        if batch := min(self._due - at_work, key=lambda batch: batch.number, default=None):
-            return functools.partial(self._review, batch)
-        self._has_news = False
+        at_work = {self._batch_of[index] for index in busy} if self._to_check else set()
+        while self._to_check:
+            batch = self._batches[self._to_check[0]]
+            if batch in self._due and not (batch in at_work or self._has_rows_waiting(batch)):
+                return functools.partial(self._review, batch)
+            heapq.heappop(self._to_check)
+        if (is_idle := not (busy or self)) and self._due:
+            self._to_check = sorted(batch.number for batch in self._due)
+            return self.next_review(busy)
         return self._review_across_batches if is_idle and not self._is_crosschecked else None
+
+    def _has_rows_waiting(self, batch: _Batch) -> bool:
+        return not self.waiting.keys().isdisjoint(batch.partitions)
 
     def _review_across_batches(self) -> None:
         self._due.update(self._batches[number] for number in self._crosscheck.outdated_batches())

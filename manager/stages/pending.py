@@ -58,6 +58,8 @@ class Pending:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._queues: dict[str | None, deque[PendingPartition]] = {}
+        self.waiting: dict[int, int] = {}  # the rows in the queues, by partition
+        self._changed: set[int] = set()
         self.rows = 0  # those that `reasons` counts once the stage is done
         self.reasons: Counter[str] = Counter()  # of the rows that this run will not fetch (again)
         self.item_bytes = 0
@@ -76,11 +78,11 @@ class Pending:
     def __iter__(self) -> Iterator[PendingPartition]:
         return iter([part for queue in self._queues.values() for part in queue])
 
-    def rows_by_partition(self) -> dict[int, int]:
-        rows: Counter[int] = Counter()
-        for part in self:
-            rows[part.index] += part.rows_left
-        return dict(rows)
+    def take_changes(self) -> set[int]:
+        """The partitions whose `waiting` rows have changed since they were first queued, or since
+        the last call."""
+        changed, self._changed = self._changed, set()
+        return changed
 
     def is_in_vain(self, reasons: Counter[str]) -> bool:
         """Whether the outcomes so far call for ending this stage early."""
@@ -113,11 +115,13 @@ class Pending:
             self._queues[best.main_host].popleft()
             if not self._queues[best.main_host]:
                 del self._queues[best.main_host]
+            self._count_waiting(best.index, -best.rows_left)
         return best
 
     def put_back(self, part: PendingPartition) -> None:
         if part.rows_left:
             self._queues.setdefault(part.main_host, deque()).appendleft(part)
+            self._count_waiting(part.index, part.rows_left)
 
     def count(self, part: PendingPartition, summary: Summary) -> None:
         part.rows_left -= summary.count
@@ -145,6 +149,12 @@ class Pending:
 
     def _add(self, part: PendingPartition) -> None:
         self._queues.setdefault(part.main_host, deque()).append(part)
+        self.waiting[part.index] = self.waiting.get(part.index, 0) + part.rows_left
+
+    def _count_waiting(self, index: int, added: int) -> None:
+        if rows := self.waiting.pop(index, 0) + added:
+            self.waiting[index] = rows
+        self._changed.add(index)
 
 
 class PendingFetches(Pending, ABC):

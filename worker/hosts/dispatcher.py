@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from flowdc.protocol.bandwidth import GrantBytes
-from flowdc.protocol.leases import Lease, Revoke
+from flowdc.protocol.leases import Lease, Revoke, Watch
 from flowdc.protocol.messages import FromManager, FromTask
 from flowdc.protocol.network import Check, KnownGood
 from flowdc.protocol.steering import Steering
@@ -26,7 +26,7 @@ class Dispatcher:
       `scheduler.send_next` until that returns False.
     - It tells `judge.on_answer` what each request met, and then calls `scheduler.update`.
     - It passes the manager's messages to `on_message`.
-    - It calls `tick` a few times a second.
+    - It calls `tick` a few times a second, and `leases.flush` before each report of progress.
     """
 
     def __init__(
@@ -66,6 +66,8 @@ class Dispatcher:
             case Revoke(host) if session := self.table.get(host, now):
                 session.lease.on_revoke()
                 self.scheduler.update(session, now)
+            case Watch(host):
+                self.leases.watch(host)
             case GrantBytes():
                 self.bandwidth.on_grant(message)
                 self.scheduler.recheck(now)

@@ -24,6 +24,8 @@ class TaskLeases:
         self._to_manager, self._grants_leases = send, grants_leases
         self._transport, self._network = transport, network
         self._holding: dict[HostSession, None] = {}
+        self._unwatched: set[str] = set()  # the hosts that no other task wants
+        self._unsent: list[Release] = []  # of those; the manager takes many at once more cheaply
         self._jobs_worth_a_lease = _JOBS_WORTH_A_LEASE
 
     def expect(self, rows: int) -> None:
@@ -33,6 +35,17 @@ class TaskLeases:
     def take(self, session: HostSession, lease: Lease, now: float) -> None:
         if session.take_lease(lease, now):
             self._holding[session] = None
+            if not lease.is_watched and self._grants_leases:
+                self._unwatched.add(session.host)
+
+    def watch(self, host: str) -> None:
+        self._unwatched.discard(host)
+        self.flush()
+
+    def flush(self) -> None:
+        unsent, self._unsent = self._unsent, []
+        for release in unsent:
+            self._to_manager(release)
 
     def require_if_shared(self, session: HostSession) -> None:
         is_large = session.is_group or session.jobs_seen >= self._jobs_worth_a_lease
@@ -63,7 +76,8 @@ class TaskLeases:
             self._to_manager(Delayed(session.host, seconds, rows))
 
     def readings(self, now: float) -> dict[str, Reading]:
-        return {session.host: session.queue.reading(now) for session in self._holding}
+        watched = (session for session in self._holding if session.host not in self._unwatched)
+        return {session.host: session.queue.reading(now) for session in watched}
 
     def _send(self, session: HostSession, message: Want | Release) -> None:
         if isinstance(message, Release):
@@ -72,4 +86,9 @@ class TaskLeases:
                 self._transport.close_connections(session.host, idle_only=True)
             if self.is_in_doubt(session):  # a worker without a network must not teach the others
                 message = Release(session.host)
+            if session.host in self._unwatched:
+                self._unwatched.remove(session.host)
+                self._unsent.append(message)
+                return
+        self.flush()  # a host's release must arrive before the next wish for it
         self._to_manager(message)

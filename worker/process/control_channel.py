@@ -9,9 +9,9 @@ import secrets
 import socket
 import ssl
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO
 
 from flowdc.protocol.leases import Lease
 from flowdc.protocol.messages import (
@@ -23,6 +23,7 @@ from flowdc.protocol.messages import (
     Hello,
     Numbered,
     Sealed,
+    ShardFile,
     ShardPart,
     Welcome,
 )
@@ -31,7 +32,7 @@ from flowdc.settings import Settings
 from flowdc.worker.http.client import SOURCE_ADDRESS_VARIABLE
 
 _CONNECT_TIMEOUT = 10.0
-_PART_BYTES = 1 << 20
+_PART_BYTES = 1 << 18  # the manager may hold one for each of thousands of tasks
 _FIRST_RANDOM_NUMBER = 10**12  # far above any shard number that a manager gives out
 
 log = logging.getLogger(__name__)
@@ -58,9 +59,8 @@ class SocketChannel:
                 yield FROM_MANAGER.decode(line)
         self.close()
 
-    async def hand_over(self, journal: BinaryIO, tar: BinaryIO) -> None:
-        """Send the manager an open shard, as an evicted task does."""
-        files: dict[Literal["journal", "tar"], BinaryIO] = {"journal": journal, "tar": tar}
+    async def hand_over(self, files: Mapping[ShardFile, BinaryIO]) -> None:
+        """Send the manager a shard's files, as an evicted task does."""
         with contextlib.suppress(OSError):
             for name, file in files.items():
                 while (content := file.read(_PART_BYTES)) and not self._writer.is_closing():
@@ -98,7 +98,7 @@ class FileChannel:
         while True:
             yield await self._answers.get()
 
-    async def hand_over(self, journal: BinaryIO, tar: BinaryIO) -> None:
+    async def hand_over(self, files: Mapping[ShardFile, BinaryIO]) -> None:
         """Nothing can be sent: this file travels through the very worker that has gone."""
 
     def close(self) -> None:

@@ -107,6 +107,9 @@ class Copier:
     def network_report(self) -> NetworkReport:
         return NetworkReport()
 
+    def flush(self) -> None:
+        pass
+
     def report(self) -> TaskReport:
         return TaskReport({})
 

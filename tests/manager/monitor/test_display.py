@@ -27,7 +27,7 @@ def test_a_terminal_shows_the_counts_and_the_whole_explanation(output, capsys, m
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
     with contextlib.closing(Display(output)) as display:
-        display.update(NO_WORKERS)
+        list(display.updating(NO_WORKERS))
     screen = capsys.readouterr().err
     assert "40 of 100 rows (40%)" in screen and "10 failed: 10 not_found" in screen
     assert "Waiting for workers: none is connected, so start some." in screen
@@ -36,7 +36,9 @@ def test_a_terminal_shows_the_counts_and_the_whole_explanation(output, capsys, m
 def test_status_sees_a_run_only_while_it_goes_on(output, capsys):
     relaying = [WorkerState("node\x1b1", relays_tars=True)]
     with contextlib.closing(Display(output)) as display:
-        display.update(Snapshot(100, Counter(ok=30), 5000, workers=1, worker_states=relaying))
+        list(
+            display.updating(Snapshot(100, Counter(ok=30), 5000, workers=1, worker_states=relaying))
+        )
         status = flowdc.status(output.folder)
         assert (status.successes, status.running.done) == (0, 30)
         for text in (str(status), capsys.readouterr().err):
@@ -47,6 +49,6 @@ def test_status_sees_a_run_only_while_it_goes_on(output, capsys):
 def test_a_killed_run_is_not_taken_for_a_live_one(tmp_path):
     table = pa.table({"url": ["http://127.0.0.1/a.jpg"]})
     with planned_dataset(table, tmp_path, Settings()) as planned:
-        Display(planned.writer).update(NO_WORKERS)
+        list(Display(planned.writer).updating(NO_WORKERS))
     status = flowdc.status(tmp_path)
     assert status.running is None and "Waiting for workers" in status.bound

@@ -54,8 +54,12 @@ def monitor(shares=None, **options):
     return Monitor(Settings(**options), waiting_rows)
 
 
+def observe(monitor, snapshot, now):
+    return list(monitor.observe(snapshot, now))[-1]
+
+
 def follow(monitor, snapshot_at, start=0, end=20):
-    return [monitor.observe(snapshot_at(t / 2), t / 2) for t in range(2 * start, 2 * end)]
+    return [observe(monitor, snapshot_at(t / 2), t / 2) for t in range(2 * start, 2 * end)]
 
 
 @pytest.mark.parametrize(
@@ -178,7 +182,7 @@ def test_a_change_of_limits_starts_the_measurement_again():
     assert last.seconds_left == pytest.approx((ROWS - last.done) / 50, rel=0.05)
     assert "of 50 a second" in last.explanation
     view.steer(Steering.of(Settings(), paused=True))
-    paused = view.observe(at(105.5), 106)
+    paused = observe(view, at(105.5), 106)
     assert (paused.bound, paused.seconds_left) == ("paused", None)
     assert paused.worker_details[0].idle == "the run is paused"
 
@@ -203,9 +207,9 @@ def test_each_worker_has_its_rate_or_a_reason():
 
 def test_a_task_that_ends_between_snapshots_counts_for_its_worker():
     view = monitor()
-    view.observe(snapshot([task(1, ONE)]), 0)
+    observe(view, snapshot([task(1, ONE)]), 0)
     view.on_task_ended(task(2, ONE))
-    last = view.observe(snapshot([], worker_states=[WorkerState("w1")]), 0.5)
+    last = observe(view, snapshot([], worker_states=[WorkerState("w1")]), 0.5)
     assert last.worker_details[0].failures == 100
 
 
@@ -230,10 +234,16 @@ def test_waiting_rows_follow_any_change_of_the_partitions(seed):
     random = Random(seed)
     rows = WaitingRows(lambda partition: {"all": 0.5, f"own-{partition}": 0.5})
     rows.start_reading(list(range(6))).join()
+    before = {}
     for _ in range(10):
         waiting = {p: 2 * random.randint(1, 3) for p in random.sample(range(6), 3)}
-        own = {f"own-{partition}": count // 2 for partition, count in waiting.items()}
-        assert rows.by_host(waiting, {}) == own | {"all": sum(own.values())}
+        changed = {partition for partition, _ in before.items() ^ waiting.items()}
+        starting, before = {random.randrange(6): 2}, waiting
+        rows.update(waiting, changed, starting, {})
+        own = {
+            f"own-{p}": count // 2 for p, count in (Counter(waiting) + Counter(starting)).items()
+        }
+        assert dict(rows.largest(9, Counter(all=1))) == own | {"all": sum(own.values()) + 1}
 
 
 def test_what_a_task_leaves_is_mostly_its_slow_host():
@@ -241,8 +251,8 @@ def test_what_a_task_leaves_is_mostly_its_slow_host():
     follow(view, lambda now: snapshot([task(now, hosts)]), 198, 201)
     delivering = task(200.5, hosts, delivering=True)
     for step in range(3):
-        view.observe(snapshot([delivering]), 201 + step)
-    last = view.observe(snapshot([], {0: ROWS - 200}), 204)
+        observe(view, snapshot([delivering]), 201 + step)
+    last = observe(view, snapshot([], {0: ROWS - 200}), 204)
     assert {host.name: host.rows_left for host in last.hosts} == {"slow.org": ROWS - 200}
     assert last.hosts[0].rows_per_second == pytest.approx(1, rel=0.3)
 

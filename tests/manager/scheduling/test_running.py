@@ -51,7 +51,7 @@ def test_a_second_execution_is_turned_away_and_the_first_hands_over_its_rows(run
         assert await task.receive(Evict)
         listening = asyncio.create_task(task.receive(Stop))
         with sandbox.journal.open("rb") as journal, sandbox.tar.open("rb") as tar:
-            await task.channel.hand_over(journal, tar)
+            await task.channel.hand_over({"journal": journal, "tar": tar})
         await listening
         return TaskExit.EVICTED
 
