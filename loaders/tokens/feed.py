@@ -34,6 +34,7 @@ class WeightedSource:
     weight: float
     buffer_size: int  # 1 is no shuffle
     seed: int | None
+    run: int  # rows that stay together where lanes share a piece
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,9 @@ class Feed:
     def _read(self, start: Cursor) -> Iterator[tuple[int, int, Array]]:
         """Handles from `start` on, each array after the piece and record where it begins."""
         source = self._weighted.source
-        share = Share(source.pieces, self._share_number(start), self._lane.count)
+        share = Share(
+            source.pieces, self._share_number(start), self._lane.count, self._weighted.run
+        )
         order = self._shuffled(share.piece_numbers(), Cursor(start.lap), of_pieces=True)
         for piece in range(start.piece, len(order)):
             record, wanted = 0, start.record if piece == start.piece else 0

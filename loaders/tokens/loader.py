@@ -42,9 +42,9 @@ class TrainingDataLoader(Loader[Position]):
         seq_len = _whole("seq_len", seq_len, minimum=1)
         workers = _whole("num_workers", num_workers, minimum=0)
         self._pipeline = Pipeline(self._config, tokenizer, self.batch_size, seq_len, workers)
-        held_out = all(spec.split.startswith(_HELD_OUT_SPLITS) for spec in self._config.datasets)
-        self._given_restart, self._restart = restart, held_out if restart is None else restart
-        self._seek(self._pipeline.first_position())
+        self._given_restart, specs = restart, self._config.datasets
+        self._is_for_evaluation = all(spec.split.startswith(_HELD_OUT_SPLITS) for spec in specs)
+        self._to_start()
 
     @property
     def epoch(self) -> int:
@@ -79,7 +79,7 @@ class TrainingDataLoader(Loader[Position]):
         self._node: Node | None = None  # for which the steps were begun
 
     def _batches(self) -> Iterator[Batch]:
-        restart = self._restart and not self._loop.trains
+        restart = self._restarts()
         if restart and self._loop_start:
             self._seek(self._loop_start)
         elif self._position.ended:
@@ -126,6 +126,9 @@ class TrainingDataLoader(Loader[Position]):
     def _model_inputs(self, batch: Batch) -> dict[str, Any]:
         positions = {"position_ids": batch[-2]} if self._config.return_positions else {}
         return {"input_ids": batch[0], "shift_labels": batch[1], **positions}
+
+    def _to_start(self) -> None:
+        self._seek(self._pipeline.first_position())
 
     def _seek(self, position: Position) -> None:
         self._position, self._loop_start = position, None

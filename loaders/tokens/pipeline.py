@@ -40,12 +40,21 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         config = self.config
-        self._encoder, self._sources = Encoder(self.tokenizer, config), []
-        for spec in (spec for spec in config.datasets if spec.weight):
-            source = open_source(spec, config, self._encoder)
+        specs, self._encoder = (
+            [s for s in config.datasets if s.weight],
+            Encoder(self.tokenizer, config),
+        )
+        self._sources: list[WeightedSource] = []
+        for spec in specs:
+            source, is_cut = open_source(spec, config, self._encoder)
             shuffle = spec.shuffle or config.shuffle or Shuffle(buffer_size=1)
+            # Workers must not take turns at the lines of a text that is read in order.
+            in_order = is_cut and len(specs) == 1 and shuffle.buffer_size == 1
+            run = config.pretokenize_batch_size if in_order else 1
             self._sources.append(
-                WeightedSource(source, spec.label, spec.weight, shuffle.buffer_size, shuffle.seed)
+                WeightedSource(
+                    source, spec.label, spec.weight, shuffle.buffer_size, shuffle.seed, run
+                )
             )
         sources = enumerate(weighted.source for weighted in self._sources)
         self._caches = {n: source for n, source in sources if isinstance(source, CachedSource)}

@@ -9,17 +9,18 @@ from flowdc.loaders.tokens.records import Array
 
 @dataclass(frozen=True)
 class PieceRows:
-    """The rows of one piece whose number, modulo `period`, is in `residues`."""
+    """The rows of one piece whose run's number, modulo `period`, is in `residues`."""
 
     piece: int
     residues: range = range(1)
     period: int = 1
+    run: int = 1  # rows that stay together
 
     def pick(self, first_row: int, count: int) -> Array:
         """The places of this part's rows among `count` rows that begin at `first_row`."""
         if len(self.residues) == self.period:
             return np.arange(count)
-        residue = np.arange(first_row, first_row + count) % self.period
+        residue = np.arange(first_row, first_row + count) // self.run % self.period
         return np.flatnonzero((self.residues.start <= residue) & (residue < self.residues.stop))
 
 
@@ -33,6 +34,7 @@ class Share:
     pieces: int
     reader: int
     readers: int
+    run: int = 1
 
     def piece_numbers(self) -> Array:
         start = self.reader * self.pieces
@@ -41,4 +43,4 @@ class Share:
     def part(self, piece: int) -> PieceRows:
         start = self.reader * self.pieces - piece * self.readers
         residues = range(max(start, 0), min(start + self.pieces, self.readers))
-        return PieceRows(piece, residues, self.readers)
+        return PieceRows(piece, residues, self.readers, self.run)

@@ -11,14 +11,18 @@ from flowdc.loaders.tokens.sources.protocols import Source, TableSource
 from flowdc.loaders.tokens.sources.texts import TextRecipe, TextSource
 
 
-def open_source(spec: DatasetSpec, config: TrainingDataLoaderConfig, encoder: Encoder) -> Source:
+def open_source(
+    spec: DatasetSpec, config: TrainingDataLoaderConfig, encoder: Encoder
+) -> tuple[Source, bool]:
+    """The source, and whether its records are consecutive parts of a text."""
     if spec.extract_html:
         require_extra("tokens", "resiliparse")
     origin: TableSource = DownloadTables(spec) if spec.name == "flowdc" else HuggingFaceTables(spec)
-    recipe = _recipe(spec, config, encoder, origin.cut_at)
+    recipe, is_cut = _recipe(spec, config, encoder, origin.cut_at), origin.cut_at is not None
     if config.cache_dir and not spec.streaming:
-        return open_cached(config.cache_dir, origin, recipe, encoder, config.pretokenize_batch_size)
-    return TextSource(origin, recipe, encoder)
+        size = config.pretokenize_batch_size
+        return open_cached(config.cache_dir, origin, recipe, encoder, size), is_cut
+    return TextSource(origin, recipe, encoder), is_cut
 
 
 def _recipe(

@@ -73,6 +73,13 @@ def test_a_text_files_records_add_up_to_the_file(tmp_path, mode, options):
     assert "d" + spelled(targets[0] for _, targets in rows) == code
 
 
+def test_workers_keep_a_text_files_lines_in_order(tmp_path):
+    lines = [f" {n}\n" for n in range(50)]
+    (tmp_path / "a.txt").write_text("".join(lines))
+    spec = {"name": "text", "data_files": tmp_path / "a.txt"}
+    assert read_texts(spec, num_workers=2, pretokenize_batch_size=8) == lines
+
+
 def test_the_config_may_still_trim_a_text_files_lines(tmp_path, mode):
     (tmp_path / "a.txt").write_text(" a\n\nb\n")
     spec = {"name": "text", "data_files": tmp_path / "a.txt"} | mode[0]
