@@ -28,7 +28,8 @@ from flowdc.loaders.federated.writers import (
     write_shards,
     write_tensors,
 )
-from flowdc.loaders.shards.dataset import DamagedSampleError, ShardDataset
+from flowdc.loaders.shards.dataset import ShardDataset
+from flowdc.loaders.shards.gaps import DamagedSampleError
 from flowdc.loaders.streams.io_buffer import IOBuffer
 from flowdc.resources import usable_cores, usable_memory
 from flowdc.storage.locks import LockBusy, holding_lock

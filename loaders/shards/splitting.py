@@ -11,6 +11,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from flowdc.errors import InputError
+from flowdc.format.cells import python_values
 from flowdc.format.splits import LEFT_OUT, Draw, Lottery
 from flowdc.loaders.shards.catalog import Catalog
 from flowdc.loaders.shards.index import ShardIndex
@@ -73,7 +74,7 @@ def warn_of_gaps(parts: Parts, shares: Sequence[float], strata: pa.ChunkedArray 
         elif groups is not None and values is not None:
             is_due = np.bincount(groups) * share >= 1
             is_due[groups[parts == part]] = False
-            if lacking := list(map(str, values.filter(is_due).to_pylist())):
+            if lacking := list(map(str, python_values(values.filter(is_due)))):
                 gaps.append(
                     f"Part {part} has no sample of {some_of(lacking)}, as strata are met only on "
                     "average. If the dataset no longer changes, pass exact=True."
