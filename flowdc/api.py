@@ -62,7 +62,7 @@ def download(
     output: Location,
     *,
     config: Location | None = None,
-    engine: EngineName = "local",
+    engine: EngineName | None = None,
     progress: Callable[[Progress], object] | None = None,
     **options: Unpack[Options],
 ) -> DatasetStatus:
@@ -71,13 +71,16 @@ def download(
     `options` are the command line's flags, with underscores: `chunk_size=5000`,
     `max_rate={"*.example.org": 10}`. They win over the `config` file. Unusable input raises
     `InputError`. A run that had to stop early returns a status whose `finished` is false.
+    The `engine` is "local" unless `batch` names a scheduler.
 
     `progress` is called in this thread about twice a second, and once at the end. If it raises,
     the run stops, keeps what it has fetched, and passes the exception on.
     """
-    if engine not in ("local", "taskvine"):
+    if engine not in (None, "local", "taskvine"):
         raise InputError(f'engine cannot be {engine!r}. Use "local" or "taskvine".')
-    return run_download(manifest, output, make_settings(config, **options), engine, progress)
+    settings = make_settings(config, **options)
+    engine = engine or ("local" if settings.batch == "off" else "taskvine")
+    return run_download(manifest, output, settings, engine, progress)
 
 
 def resume(

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from flowdc.manager.dataset.run_record import EngineName, RunRecord
+from flowdc.manager.engines.batch.pool import worker_pool
+from flowdc.manager.engines.batch.schedulers import check_cluster
 from flowdc.manager.planned_dataset import planned_dataset
 from flowdc.manager.removal import pass_on_takedowns
 from flowdc.manager.report.flags import flags_of
@@ -28,24 +30,26 @@ def run_download(
     audits: bool = True,
 ) -> DatasetStatus:
     """What has been fetched is kept before KeyboardInterrupt, or the callback's error, goes on."""
+    if engine == "local":  # a config may be for both engines
+        settings = dataclasses.replace(settings, batch="off")
     if engine == "local" or settings.local_workers:
         Proxies.from_environment().check()
     if engine == "taskvine":
-        from flowdc.manager.engines.taskvine import require_taskvine
-
-        require_taskvine()
+        check_cluster(settings)
     with planned_dataset(source, output, settings, engine) as planned:
         writer = planned.writer
         if settings.dry_run:
             status = status_of(writer.dataset, writer.shards.summaries(), [])
         else:
-            status = run_stages(
-                writer,
-                engine,
-                audits=audits,
-                on_progress=on_progress,
-                kind_is_guess=planned.kind_is_guess,
-            )
+            with worker_pool(settings, writer.state.path) as pool:
+                status = run_stages(
+                    writer,
+                    engine,
+                    pool,
+                    audits=audits,
+                    on_progress=on_progress,
+                    kind_is_guess=planned.kind_is_guess,
+                )
     if not (settings.dry_run or status.problems):
         exports = pass_on_takedowns(writer)
         if any(exports.exports.values()) or exports.unreached or exports.notes:

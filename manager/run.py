@@ -16,6 +16,7 @@ from flowdc.manager.dataset.destination.uploads import Uploads
 from flowdc.manager.dataset.run_record import EngineName
 from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.engines import Engine
+from flowdc.manager.engines.batch.pool import WorkerPool
 from flowdc.manager.engines.local import LocalEngine
 from flowdc.manager.monitor.display import Display
 from flowdc.manager.monitor.progress import Progress
@@ -36,6 +37,7 @@ _WAKE_PERIOD = 0.2
 def run_stages(
     writer: Writer,
     engine: EngineName,
+    pool: WorkerPool | None = None,
     *,
     downloads: bool = True,
     audits: bool = True,
@@ -46,7 +48,7 @@ def run_stages(
     with contextlib.closing(Display(writer)) as display:
         for line in _opening(writer) if downloads else ():
             display.notify(line)
-        run = _Run(writer, display, downloads, on_progress)
+        run = _Run(writer, display, pool, downloads, on_progress)
         status = run.all_stages(engine, audits, kind_is_guess)
     if on_progress:
         on_progress(_final_progress(status))
@@ -56,9 +58,14 @@ def run_stages(
 
 class _Run:
     def __init__(
-        self, writer: Writer, display: Display, downloads: bool, on_progress: OnProgress | None
+        self,
+        writer: Writer,
+        display: Display,
+        pool: WorkerPool | None,
+        downloads: bool,
+        on_progress: OnProgress | None,
     ) -> None:
-        self._writer, self._display = writer, display
+        self._writer, self._display, self._pool = writer, display, pool
         self._downloads, self._on_progress = downloads, on_progress
         self._steering: Steering | None = None  # the latest, which holds for later stages too
         self._uploads = Uploads(writer.folder, writer.settings, display.notify)
@@ -90,8 +97,9 @@ class _Run:
         return status_of(writer.dataset, writer.shards.summaries(), problems)
 
     def _stage(self, pending: Pending, engine: EngineName) -> list[str]:
-        made = _make_engine(engine, self._writer)
-        dispatcher = Dispatcher(self._writer, made, self._uploads, self._display, pending)
+        pool = self._pool if engine == "taskvine" else None
+        made = _make_engine(engine, self._writer, pool)
+        dispatcher = Dispatcher(self._writer, made, self._uploads, self._display, pending, pool)
         self._display.begin_stage(pending.are_copies)
         if self._steering:
             dispatcher.steer(self._steering)
@@ -149,12 +157,12 @@ def _opening(writer: Writer) -> Iterator[str]:
     yield from notices_of(plan, settings)
 
 
-def _make_engine(name: EngineName, writer: Writer) -> Engine:
+def _make_engine(name: EngineName, writer: Writer, pool: WorkerPool | None) -> Engine:
     if name == "local":
         return LocalEngine(writer.settings, writer.state.logs)
     from flowdc.manager.engines.taskvine import TaskVineEngine
 
-    return TaskVineEngine(writer.settings, writer.state)
+    return TaskVineEngine(writer.settings, writer.state, pool)
 
 
 def _has_ended(outcome: Future[None]) -> bool:

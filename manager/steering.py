@@ -117,7 +117,7 @@ def resumed_run(
             f"Secrets are never recorded, and this run needs {' and '.join(missing)}. "
             "Give them to flowdc resume, as flags or in a --config file."
         )
-    return record.manifest, record.engine, settings
+    return record.manifest, record.engine if settings.batch == "off" else "taskvine", settings
 
 
 def describe_steering(steering: Steering) -> str:

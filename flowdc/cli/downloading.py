@@ -54,8 +54,11 @@ def run_to_the_end(start: Callable[[], "DatasetStatus | None"]) -> int:
     began, received = time.monotonic(), []
 
     def interrupt(number: int, frame: object) -> None:
+        # A scheduler and a job's script may both send SIGTERM. Only Ctrl-C cuts a stop short.
+        is_repeated = bool(received) and number == signal.SIGTERM
         received.append(number)
-        raise KeyboardInterrupt
+        if not is_repeated:
+            raise KeyboardInterrupt
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, interrupt)

@@ -1,6 +1,11 @@
 from dataclasses import dataclass
+from typing import Literal
 
 from flowdc.settings.option import option
+
+DEFAULT_PORT, DEFAULT_WORKERS = 9123, 10
+
+Scheduler = Literal["slurm", "condor", "uge", "pbs", "torque", "moab", "lsf", "flux", "local", "off"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +44,23 @@ class LocalOptions:
 class ClusterOptions:
     """TaskVine"""
 
-    port: int = option(9123, "the port that workers join; 0 picks any", "N", least=0, most=65534)
+    batch: Scheduler = option("off", "submit the workers as jobs of this scheduler")
+    workers: int | None = option(
+        None, f"the most jobs that --batch keeps (default: {DEFAULT_WORKERS})", "N", least=1
+    )
+    batch_options: list[str] = option(
+        [], 'the scheduler\'s own options, as in "--account=lab --time=4:00:00"', "TEXT"
+    )
+    worker_setup: str | None = option(
+        None, "shell commands that each job runs first, such as to set a proxy", "FILE"
+    )
+    port: int | None = option(
+        None,
+        f"the port that workers join; 0 picks any (default: {DEFAULT_PORT}, or any with --batch)",
+        "N",
+        least=0,
+        most=65534,
+    )
     local_workers: int = option(0, "vine_worker processes to start here", "N", least=0)
     worker_env: str | None = option(
         None,

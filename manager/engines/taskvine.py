@@ -15,6 +15,8 @@ from flowdc.errors import FlowdcError
 from flowdc.manager.dataset.state import StateFolder
 from flowdc.manager.engines import Assignment, Endpoint, Events, credentials, vine_advice
 from flowdc.manager.engines import vine_messages as vine
+from flowdc.manager.engines.batch.job import Invitation
+from flowdc.manager.engines.batch.pool import WorkerPool
 from flowdc.manager.engines.local_workers import LocalWorkers, workspace_root
 from flowdc.manager.engines.shipping import build_code_archive, worker_environment
 from flowdc.manager.engines.vine_advice import require_taskvine
@@ -22,11 +24,11 @@ from flowdc.manager.engines.vine_supervisor import VineSupervisor
 from flowdc.manager.monitor.run_log import RunLogger
 from flowdc.protocol.task_spec import CRASHED, PROGRESS_FILE, TASK_SPEC, TaskExit
 from flowdc.settings import Settings
-
-__all__ = ["TaskVineEngine", "require_taskvine"]
+from flowdc.settings.run import DEFAULT_PORT
 
 # The `exit` keeps the shell from replacing itself with Python: see `VineWorker.outlive`.
 _COMMAND = "{python} flowdc.pyz config.json partition.parquet out > task.log 2>&1; exit $?"
+_UNPACKED_PYTHON = '"$FLOWDC_LAUNCHER" python'  # batch/job.sh sets the variable
 _BLOCKLIST = "blocklist"  # its name in a task's sandbox
 _LOCAL_DISK_MB = 10  # a local worker's tasks write into the output folder instead
 _STUCK_AFTER = 30.0
@@ -35,12 +37,14 @@ log = RunLogger(__name__)
 
 
 class TaskVineEngine:
-    def __init__(self, settings: Settings, state: StateFolder) -> None:
-        self._settings, self._state = settings, state
+    def __init__(self, settings: Settings, state: StateFolder, pool: WorkerPool | None) -> None:
+        self._settings, self._state, self._pool = settings, state, pool
         self._local = LocalWorkers(settings, state)
         self.workers: Mapping[str, str | None] = {}
         self.is_cluster, self.machines = True, max(1, self._local.count)
-        self.slots = max(1, self._local.count * self._local.slots_each)
+        # A job may not need to be sent an environment, so its task waits until it has joined.
+        self._fewest_slots = 0 if pool else 1
+        self.slots = max(self._fewest_slots, self._local.count * self._local.slots_each)
         self.takes_coreless_tasks, self._room = False, 0
         self.task_disk: int | None = settings.task_disk
         self._vine = VineSupervisor(
@@ -49,7 +53,8 @@ class TaskVineEngine:
         self._background: list[asyncio.Task[None]] = []
         self._environment: Path | None = None
         # Local workers have our Python. An environment is packed once another worker comes.
-        self._local_only = bool(self._local.count) and settings.worker_env is None
+        self._local_only = bool(self._local.count) and settings.worker_env is None and not pool
+        self._all_have_environment = False
         self._seen: set[str] = set()
         self._is_packing = self._said_stuck = False
         self._moving_at = time.monotonic()
@@ -66,10 +71,18 @@ class TaskVineEngine:
         flags = [*(["--ssl"] if tls else []), "--password", str(password)]
         join = shlex.join(["vine_worker", *flags, socket.gethostname(), str(port)])
         (state / "join.txt").write_text(f"{join}\n", errors="surrogateescape")
-        events.notify(
-            f"Workers of TaskVine {self._version} join with this command, and need ports {port} "
-            f"and {listener.getsockname()[1]} of this machine:\n  {join}"
-        )
+        control_port = listener.getsockname()[1]
+        ports = f"ports {port} and {control_port} of this machine"
+        if not self._pool:
+            events.notify(
+                f"Workers of TaskVine {self._version} join with this command, and need {ports}:"
+                f"\n  {join}"
+            )
+        else:
+            if not self._pool.is_proven:
+                events.notify(f"Submitting a first worker to {settings.batch}. It needs {ports}.")
+            invitation = Invitation(port, control_port, password, self._environment)
+            await asyncio.to_thread(self._pool.invite, invitation)
         await self._local.start([require_taskvine(), *flags], port)
         self._background += spawn(self._follow()), spawn(self._vine.watch())
         return Endpoint(listener, socket.gethostname(), tls)
@@ -87,6 +100,10 @@ class TaskVineEngine:
         # TaskVine answers once a second. Till then, the running tasks may at most double.
         self._room = self._room - 1 if assignment.needs_no_core else 0
         self.takes_coreless_tasks = self._room > 0
+        python, environment = "python" if self._environment else "python3", self._environment
+        feature = vine.LOCAL_FEATURE if self._local_only else None
+        if self._all_have_environment:
+            python, environment, feature = _UNPACKED_PYTHON, None, vine.ENVIRONMENT_FEATURE
         self._vine.send(
             vine.Submission(
                 task=spec.task,
@@ -94,9 +111,9 @@ class TaskVineEngine:
                 partition=str(assignment.partition),
                 outputs=outputs,
                 watched=PROGRESS_FILE,
-                command=_COMMAND.format(python="python" if self._environment else "python3"),
-                environment=str(self._environment) if self._environment else None,
-                local_only=self._local_only,
+                command=_COMMAND.format(python=python),
+                environment=str(environment) if environment else None,
+                feature=feature,
                 worker=assignment.worker,
                 cores=0 if assignment.needs_no_core else settings.task_cores,
                 memory_mb=math.ceil(settings.task_memory / 10**6),
@@ -114,6 +131,8 @@ class TaskVineEngine:
     async def close(self) -> None:
         for task in self._background:
             task.cancel()
+        if self._pool:
+            self._pool.on_workers({})
         await self._vine.close()
         await self._local.close()
 
@@ -123,11 +142,16 @@ class TaskVineEngine:
         return math.ceil(self._settings.task_disk / 10**6)
 
     async def _start_process(self, password: Path, tls: tuple[Path, Path] | None) -> int:
-        state, wanted = self._state, self._settings.port
+        state, pool = self._state, self._pool
+        wanted = (pool.options if pool else self._settings).port
+        if wanted is None:
+            wanted = 0 if pool else DEFAULT_PORT
         port_file, run_info = state.path / "port", state.path / "vine-run-info"
         ports = [wanted]
-        if not wanted and port_file.exists() and (last := port_file.read_bytes()).isdigit():
-            ports.insert(0, int(last))  # waiting workers look for us there
+        if pool and pool.invitation:  # waiting workers look for us where we last were
+            ports.insert(0, pool.invitation.port)
+        elif not wanted and port_file.exists() and (last := port_file.read_bytes()).isdigit():
+            ports.insert(0, int(last))
         # Earlier releases kept the local workers' files here, --header values among them.
         shutil.rmtree(state.path / "workers", ignore_errors=True)
         setup = vine.Setup(
@@ -168,6 +192,8 @@ class TaskVineEngine:
                     self._events.on_placed(task, worker)
                 case vine.Ended(task):
                     self._events.on_ended(task, _exit_status(message))
+                case vine.Rejection(cause=vine.RejectionCause.SSL) if self._pool:
+                    pass  # each job tries the port before its worker starts
                 case vine.Rejection():
                     text = vine_advice.explain_rejection(message, self._version, self._settings)
                     self._events.notify(text)
@@ -181,6 +207,10 @@ class TaskVineEngine:
             name: vine_advice.shortfall(worker, settings, self._disk_mb(0) * 10**6)
             for name, worker in stats.workers.items()
         }
+        joined = stats.workers.items()
+        self._all_have_environment = bool(joined) and all(w.has_environment for _, w in joined)
+        if self._pool:
+            self._pool.on_workers({name: worker.job for name, worker in joined if worker.job})
         self._room = 0 if stats.waiting else stats.running
         self.takes_coreless_tasks = self._room > 0
         if not self._local_only:
@@ -188,7 +218,8 @@ class TaskVineEngine:
                 w for n, w in stats.workers.items() if not (w.is_set_aside or self.workers[n])
             ]
             self.machines = max(1, len(usable))
-            self.slots = max(1, sum(worker.cores // settings.task_cores for worker in usable))
+            slots = sum(worker.cores // settings.task_cores for worker in usable)
+            self.slots = max(self._fewest_slots, slots)
         elif len(self._seen) > local.count and not self._is_packing:
             self._is_packing = True
             self._background.append(spawn(self._pack_for_newcomers()))

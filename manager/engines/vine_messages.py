@@ -6,6 +6,8 @@ from enum import StrEnum
 from flowdc.protocol.codec import Codec
 
 LOCAL_FEATURE = "flowdc-local"  # of the workers that --local-workers starts
+ENVIRONMENT_FEATURE = "flowdc-environment"  # of those that have unpacked it from a shared disk
+JOB_LABEL = "flowdc-job-"  # a job's worker gives this and the job's id as its operating system
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Submission:
     watched: str | None  # the output that is streamed back
     command: str
     environment: str | None
-    local_only: bool
+    feature: str | None  # that its worker must have
     worker: str | None  # the only one that may take it
     cores: int
     memory_mb: int
@@ -65,6 +67,8 @@ class WorkerStats:
     memory_mb: int
     disk_mb: int
     is_set_aside: bool
+    job: str | None = None  # its id, if --batch submitted it
+    has_environment: bool = False
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ from typing import Any
 from flowdc.manager.engines.vine_holds import HOLD_TAG, WorkerHolds
 from flowdc.manager.engines.vine_log import Rejections
 from flowdc.manager.engines.vine_messages import (
+    ENVIRONMENT_FEATURE,
     FROM_VINE,
-    LOCAL_FEATURE,
+    JOB_LABEL,
     TO_VINE,
     Cancel,
     ClusterStats,
@@ -128,8 +129,8 @@ class _Vine:
         for name, path in wanted.outputs.items():
             files.append(manager.declare_file(path))
             task.add_output(files[-1], name, watch=name == wanted.watched)
-        if wanted.local_only:
-            task.add_feature(LOCAL_FEATURE)
+        if wanted.feature:
+            task.add_feature(wanted.feature)
         if path := wanted.environment or "":
             if path not in self._environments:
                 self._environments[path] = manager.declare_poncho(path, cache=True)
@@ -153,11 +154,17 @@ class _Vine:
                 status["memory_total"],
                 status["disk_total"],
                 self._holds.is_set_aside(name),
+                *_job_of(status["os"]),
             )
             for name, status in statuses.items()
         }
         running = sum(worker is not None for worker in self._placed.values())
         return ClusterStats(workers, waiting=len(self._tasks) - running, running=running)
+
+
+def _job_of(label: str) -> tuple[str | None, bool]:
+    job, _, feature = label.removeprefix(JOB_LABEL).partition("/")
+    return job if label.startswith(JOB_LABEL) else None, feature == ENVIRONMENT_FEATURE
 
 
 def _name(hostname: str, address: str) -> str:

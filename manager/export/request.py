@@ -55,7 +55,12 @@ def make_export_settings(
 ) -> ExportSettings:
     stored = {} if config is None else read_config(Path(config).expanduser())
     values = checked_options(stored, config, ExportSettings, "export")
-    return ExportSettings(**values | checked_options(options, None, ExportSettings, "export"))
+    values |= checked_options(options, None, ExportSettings, "export")
+    if values.get("batch", "off") != "off":
+        values.setdefault("engine", "taskvine")
+    if values.get("engine") != "taskvine":
+        values["batch"] = "off"
+    return ExportSettings(**values)
 
 
 def _shard_size(given: int | str) -> tuple[int, bool]:

@@ -20,6 +20,8 @@ from flowdc.format.splits import split_order
 from flowdc.manager.dataset.state import StateFolder, locked
 from flowdc.manager.dataset.takedowns import Takedowns
 from flowdc.manager.engines import credentials
+from flowdc.manager.engines.batch.pool import worker_pool
+from flowdc.manager.engines.batch.schedulers import check_cluster
 from flowdc.manager.export.arrangement import arrange
 from flowdc.manager.export.boxes import check_boxes_can_be_placed
 from flowdc.manager.export.converting import convert
@@ -61,9 +63,7 @@ def run_export(
     if settings.bbox_col:
         check_boxes_can_be_placed(source.dataset, settings.bbox_col, request.where)
     if settings.engine == "taskvine":
-        from flowdc.manager.engines.taskvine import require_taskvine
-
-        require_taskvine()
+        check_cluster(settings)
     places = Places(os.fspath(output), settings.format)
     return _Exporter(source, places, request, settings, on_progress).run()
 
@@ -96,7 +96,8 @@ class _Exporter:
         if not self._is_done():
             with locked(self._places.work):
                 try:
-                    self._write()
+                    with worker_pool(self._settings, self._places.work) as self._pool:
+                        self._write()
                 except _Unfinished as unfinished:
                     problems = list(unfinished.args)
                 finally:
@@ -247,7 +248,7 @@ class _Exporter:
         is_private = source is not self._source and not settings.upload
         engine = "local" if is_private else self._settings.engine
         takedowns = Takedowns.read(source.dataset)
-        status = write_shards(folder, info, takedowns, settings, engine, self._on_progress)
+        status = write_shards(folder, info, takedowns, settings, engine, self._pool, self._on_progress)
         if not status.finished:
             raise _Unfinished(*status.problems)
         return status.reasons

@@ -9,6 +9,7 @@ from flowdc.format.names import INFO_FILE
 from flowdc.manager.dataset.run_record import EngineName
 from flowdc.manager.dataset.takedowns import Barred, Kind, Takedowns
 from flowdc.manager.dataset.writer import writing
+from flowdc.manager.engines.batch.pool import WorkerPool
 from flowdc.manager.export.stored_split import Description
 from flowdc.manager.run import OnProgress, run_stages
 from flowdc.manager.status import DatasetStatus
@@ -48,6 +49,7 @@ def write_shards(
     takedowns: Takedowns,
     settings: Settings,
     engine: EngineName,
+    pool: WorkerPool | None,
     on_progress: OnProgress | None,
 ) -> DatasetStatus:
     """`folder` has the partition files. What it already holds of the shards is kept.
@@ -59,4 +61,4 @@ def write_shards(
         (barred := Takedowns(takedowns.rules, takedowns.barred | no_rows)).write_marks(folder)
         info = dataclasses.replace(info, takedowns=len(barred))
     with writing(folder, settings, export=info) as writer:
-        return run_stages(writer, engine, downloads=False, on_progress=on_progress)
+        return run_stages(writer, engine, pool, downloads=False, on_progress=on_progress)

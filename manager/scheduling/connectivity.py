@@ -4,6 +4,7 @@ A task that reaches no host records nothing and keeps probing, and the manager c
 still arrive elsewhere, the worker is set aside. If none arrive anywhere, the network is down.
 """
 
+import math
 import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -54,10 +55,23 @@ class Connectivity:
         self._checked_at = -float("inf")
         self._offline_since: float | None = None
         self._cause = ""
+        # Until then no task is told to believe its failures: its node may have no way out.
+        self.awaits_first_answer = False
 
     @property
     def is_offline(self) -> bool:
         return self._offline_since is not None
+
+    def has_answers(self, worker: str) -> bool:
+        return worker in self._answered_at
+
+    def why_unanswered(self, worker: str) -> str | None:
+        """The cause, once the worker has tried in vain for a while."""
+        long_ago = time.monotonic() - 2 * PATIENCE
+        for watch in self._watches.values():
+            if watch.worker == worker and (watch.troubled_since or math.inf) < long_ago:
+                return watch.report.cause or "no answer"
+        return None
 
     def tick(self, tasks: Collection[RunningTask], max_wait: float, is_paused: bool) -> str | None:
         """Returns the problem once the network has been down for longer than `max_wait`."""
@@ -112,7 +126,7 @@ class Connectivity:
         urls = fresh or [url for url, _ in newest_first]
         # An empty list lets the task believe its failures, so hear the other workers first.
         is_early = now - watch.began_at < PATIENCE or self._has_second_opinion_ahead(watch)
-        if not urls and self._engine.is_cluster and is_early:
+        if not urls and self._engine.is_cluster and (is_early or self.awaits_first_answer):
             return
         message = KnownGood(urls[:_URLS_SENT], is_fresh=bool(fresh))
         told = watch.told
