@@ -51,7 +51,8 @@ def download(args: argparse.Namespace, engine: Literal["local", "taskvine"]) -> 
 
 def run_to_the_end(start: Callable[[], "DatasetStatus | None"]) -> int:
     """Run a download that signals may stop, print how it ended, and return the exit status."""
-    began, received = time.monotonic(), []
+    began = time.monotonic()
+    received: list[int] = []
 
     def interrupt(number: int, frame: object) -> None:
         # A scheduler and a job's script may both send SIGTERM. Only Ctrl-C cuts a stop short.

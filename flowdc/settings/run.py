@@ -5,7 +5,9 @@ from flowdc.settings.option import option
 
 DEFAULT_PORT, DEFAULT_WORKERS = 9123, 10
 
-Scheduler = Literal["slurm", "condor", "uge", "pbs", "torque", "moab", "lsf", "flux", "local", "off"]
+Scheduler = Literal[
+    "slurm", "condor", "uge", "pbs", "torque", "moab", "lsf", "flux", "local", "off"
+]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,9 +10,9 @@ from pathlib import Path
 from flowdc.background import spawn
 from flowdc.manager.engines import Assignment, Endpoint, Events
 from flowdc.manager.engines.fork_server import WorkerProcess
-from flowdc.manager.engines.processes import usable_cores
 from flowdc.manager.monitor.run_log import RunLogger
 from flowdc.protocol.task_spec import CRASHED, RunTask
+from flowdc.resources import usable_cores
 from flowdc.settings import Settings
 
 _LOG_TAIL = 100_000

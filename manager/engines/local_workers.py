@@ -14,10 +14,10 @@ from pathlib import Path
 
 from flowdc.background import spawn
 from flowdc.manager.dataset.state import StateFolder
-from flowdc.manager.engines.processes import usable_cores
 from flowdc.manager.engines.vine_messages import LOCAL_FEATURE
 from flowdc.manager.monitor.run_log import RunLogger
 from flowdc.protocol.task_spec import WORK_ROOT_VARIABLE
+from flowdc.resources import usable_cores
 from flowdc.settings import Settings
 
 _TASKS_PER_CORE = 8

@@ -248,7 +248,9 @@ class _Exporter:
         is_private = source is not self._source and not settings.upload
         engine = "local" if is_private else self._settings.engine
         takedowns = Takedowns.read(source.dataset)
-        status = write_shards(folder, info, takedowns, settings, engine, self._pool, self._on_progress)
+        status = write_shards(
+            folder, info, takedowns, settings, engine, self._pool, self._on_progress
+        )
         if not status.finished:
             raise _Unfinished(*status.problems)
         return status.reasons

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Collection
 
 from flowdc.background import spawn
@@ -50,7 +50,7 @@ class WorkerSupply:
         self._adjusting: asyncio.Task[None] | None = None
         self._situation: object = None
         self._changed_at = self._has_spares_at = time.monotonic()
-        self._adjusted_at = -math.inf
+        self._adjusted_at = self._asked_at = -math.inf
         self._wanted: deque[tuple[float, int]] = deque()
         self._idle_since: dict[str, float] = {}  # by worker
 
@@ -73,6 +73,10 @@ class WorkerSupply:
             faults=faults,
         )
         self._adjust_if_due(demand, now)
+
+    @property
+    def waiting_jobs(self) -> dict[str, int]:
+        return self._pool.waiting
 
     async def close(self) -> None:
         if self._adjusting:
@@ -120,18 +124,28 @@ class WorkerSupply:
         self._idle_since = {w: self._idle_since.get(w, now) for w in joined if w not in busy}
         if len(self._idle_since) > len(busy) // 8:
             self._has_spares_at = now
-        queued = self._pending.count_by_host()
-        hosts_with_tasks = {task.partition.main_host for task in tasks}
-        ready = queued.pop(None, 0) + len(queued.keys() - hosts_with_tasks)
-        ready += sum(task.worker is None for task in tasks)
-        fixed = {host.name for host in progress.hosts if host.bound in _FIXED_BOUNDS}
-        behind = sum(count for host, count in queued.items() if host not in fixed)
-        behind += sum(t.worker not in busy and t.partition.main_host not in fixed for t in tasks)
+        ready, behind = self._count_partitions(tasks, progress, now)
         slots_each = max(1, slots // max(1, len(joined)))
         is_full = now - self._has_spares_at > _FULL_FOR
         wanted = workers_that_help(len(busy), math.ceil(ready / slots_each), behind, is_full)
-        return 1 if progress.paused else max(1, min(wanted, self._most))
+        most = 1 if progress.paused else self._pool.options.workers or DEFAULT_WORKERS
+        return max(1, min(wanted, most))
 
-    @property
-    def _most(self) -> int:
-        return self._pool.options.workers or DEFAULT_WORKERS
+    def _count_partitions(
+        self, tasks: Collection[RunningTask], progress: Progress, now: float
+    ) -> tuple[int, int]:
+        """Those that could begin at once, and those that wait for a host which may take more."""
+        queued = Counter(self._pending.count_by_host())
+        stalled = Counter(
+            task.partition.main_host
+            for task in tasks
+            if task.has_begun and self._idle_since.get(task.worker or "", now) < now - _FULL_FOR
+        )
+        untouched = queued.keys() - {None, *(task.partition.main_host for task in tasks)}
+        queued.subtract(untouched)
+        ready = len(untouched) + sum(task.worker is None for task in tasks)
+        if not stalled[None]:  # or else partitions of many hosts wait for each other's leases
+            ready += queued.pop(None, 0)
+        fixed = {host.name for host in progress.hosts if host.bound in _FIXED_BOUNDS}
+        behind = stalled + queued
+        return ready, sum(count for host, count in behind.items() if host not in fixed)

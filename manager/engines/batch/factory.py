@@ -24,6 +24,7 @@ _HARMLESS = re.compile(
     r"|(_?CONDOR|SGE|PBS|LSF|LSB|MOAB|FLUX)\w*"
 )
 _EVENT = re.compile(r"worker job (\d+) (submitted|exited)|(job submission failed|failed to submit)")
+_UNDATED = re.compile(r"^(?!\d{4}/).+", re.MULTILINE)
 _EXIT_PATIENCE = 60.0
 
 
@@ -53,7 +54,9 @@ class Factory:
             is_refused |= bool(refusal)
             (self._ids.add if event == "submitted" else self._ids.discard)(id)
         if is_refused or self._process.poll() is not None:
-            raise FlowdcError(f"vine_factory cannot submit jobs. See {self._log}.")
+            # The lines that the factory did not date are the scheduler's.
+            said = " ".join(_UNDATED.findall(text.rpartition("submitting worker:")[2])[1:2])
+            raise FlowdcError(f'vine_factory cannot submit jobs: "{said}". See {self._log}.')
         return [Job(id, "no reason is known") for id in self._ids]
 
     def keep(self, count: int, jobs: Collection[Job], bad_nodes: Collection[str]) -> list[str]:

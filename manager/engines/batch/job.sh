@@ -2,6 +2,7 @@
 # It runs in a folder that has vine_worker, pwfile and setup.sh.
 
 job=${SLURM_JOB_ID:-$HOSTNAME-$$}
+[[ -w $folder ]] && exec >>"$folder/$job.log" 2>&1
 
 # Where the node shares the manager's disk, the manager reads this file and tells the user.
 fail() {
@@ -41,8 +42,8 @@ make_scratch() {
     [[ $scratch != *[^[:alnum:]/._@:+,=-]* ]] ||
         fail "TaskVine cannot work in $root, whose path has a special character. $remedy"
     disk=$(df -Pm "$scratch" | awk 'NR == 2 { print $4 }')
-    ((disk >= least_disk)) ||
-        fail "its scratch disk, $root, has $disk MB free, and it needs $least_disk MB. \
+    ((disk * 9 / 10 >= least_disk)) ||
+        fail "its scratch disk, $root, has $disk MB free, too little for $least_disk MB of files. \
 $remedy, or lower --task-disk"
 }
 
@@ -87,9 +88,10 @@ if [[ -r $environment ]]; then
     label+=/$has_environment features=(--feature "$has_environment")
 fi
 
+# With --disk, it would leave as soon as other jobs had used some of the room.
 set -m # a process group for the worker and its helpers
 "$files/vine_worker" $ssl --password "$files/pwfile" --workspace "$scratch/workspace" \
-    --cores "$cores" --memory "$memory" --disk "$disk" --os "$label" "${features[@]}" \
+    --cores "$cores" --memory "$memory" --disk-percent 90 --os "$label" "${features[@]}" \
     --connect-timeout "$patience" --idle-timeout "$((5 * patience))" --max-backoff 2 \
     --parent-death "$manager" "$port" &
 worker=$!

@@ -14,6 +14,7 @@ from flowdc.manager.engines.batch.schedulers import scheduler_for, with_site_opt
 from flowdc.manager.monitor.run_log import RunLogger
 from flowdc.settings import ClusterOptions
 
+_QUOTED_LINES = 4
 _TRIALS = 2  # the first worker may land on the one bad node
 _BAD_NODE_REST = 600.0
 _HOPELESS_AFTER = 600.0  # seconds of nothing but failures
@@ -107,15 +108,12 @@ class WorkerPool:
             yield path.stem, (node, cause)
 
     def _last_words(self, id: str) -> str:
-        with contextlib.suppress(OSError, IndexError):
-            path = self._folder / f"{id}.log"
-            last_line = path.read_text(errors="replace").strip().splitlines()[-1]
-            return f'it ended before it joined, with "{last_line}". See {path}'
+        with contextlib.suppress(OSError):
+            if lines := (self._folder / f"{id}.log").read_text(errors="replace").splitlines():
+                return f'it ended before it joined, and said "{" / ".join(lines[-_QUOTED_LINES:])}"'
         return (
-            f"it ended before it joined, and left no word in {self._folder}. Unless it was "
-            "cancelled, check that the nodes share that disk and reach ports "
-            f"{self.invitation and self.invitation.port} and "
-            f"{self.invitation and self.invitation.control_port} of this machine"
+            "it ended before it joined. Unless it was cancelled, check that the nodes reach both "
+            f"ports of this machine, and share the disk of {self._folder}, where jobs keep logs"
         )
 
     def _resize(self, jobs: list[Job], demand: Demand) -> None:

@@ -10,10 +10,12 @@ from flowdc.manager.engines.batch.factory import Factory
 from flowdc.manager.engines.batch.job import read_setup
 from flowdc.manager.engines.batch.slurm import Slurm
 from flowdc.manager.engines.vine_advice import require_taskvine
+from flowdc.resources import allow_open_files
 from flowdc.settings import ClusterOptions
 from flowdc.settings.config_file import read_config
 from flowdc.settings.loading import checked_options
 
+_SPARE_FILES = 64
 _SITE_OPTIONS = ("batch_options", "workers", "worker_setup", "port")
 _SUBMIT_PROGRAMS = {
     "slurm": "sbatch",
@@ -40,6 +42,13 @@ def check_cluster(options: ClusterOptions) -> None:
             "Run the command on a node from which jobs can be submitted."
         )
     options = with_site_options(options)
+    # TaskVine holds a socket for each worker.
+    wanted = (options.workers or 0) + _SPARE_FILES
+    if (files := allow_open_files(wanted)) < wanted:
+        raise InputError(
+            f"--workers {options.workers} needs {wanted:,} open files, and this process may have "
+            f"{files:,}. Have the hard limit, `ulimit -Hn`, raised, or ask for fewer workers."
+        )
     read_setup(options)
     scheduler_for(options, Path()).check()
 

@@ -21,7 +21,7 @@ _TIMEOUT = 120.0
 _MOST_AT_ONCE = 25  # jobs submitted in one go, so that Ctrl-C need not wait for a thousand
 # A manager that is a job itself must not pass its own memory and cores on. The variables of squeue
 # and scancel are filters, which would hide our jobs.
-_NOT_PASSED_ON = ("SLURM_", "SLURMD_", "SQUEUE_", "SCANCEL_")
+_NOT_PASSED_ON = ("SLURM_", "SLURMD_", "OMP_NUM_THREADS", "SQUEUE_", "SCANCEL_")
 _PASSED_ON = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 
 
@@ -54,7 +54,7 @@ class Slurm:
             *self._flags,
             *_exclude([*self._excluded, *bad_nodes]),
             f"--job-name={self._name}",
-            *("--parsable", "--chdir", str(self._folder), "--output=%j.log"),
+            *("--parsable", "--chdir", str(self._folder), "--output=/dev/null"),  # see job.sh
             "--no-requeue",  # a requeued job waits two minutes, and a new one does not
         ]
         for _ in range(min(count - len(jobs), _MOST_AT_ONCE)):
