@@ -107,6 +107,7 @@ class SimulatedEngine:
         async for ended in self._tasks.messages():
             self._free.append(self.running.pop(ended.task))
             self._events.on_ended(ended.task, ended.exit_status)
+        raise RuntimeError(f"The tasks failed, or could not connect. {self.log.read_text()}")
 
 
 class TimedDispatcher(Dispatcher):

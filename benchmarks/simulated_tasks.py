@@ -134,13 +134,17 @@ class _Task:
 
 async def _serve(script: Script) -> None:
     reader, writer = await asyncio.open_connection(sock=parent_socket(), limit=1 << 24)
+    starting = asyncio.Semaphore(8)  # TaskVine too starts tasks one after another
     eviction, chance = asyncio.Event(), random.Random(0)
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, eviction.set)
 
     async def run(request: RunTask, number: int) -> None:
-        os.environ[SOURCE_ADDRESS_VARIABLE] = f"machine-{number % script.tasks // 2}"
         spec = request.spec if script.relays_tars else replace(request.spec, disk=None)
-        status = channel = await open_channel(spec)
+        async with starting:
+            os.environ[SOURCE_ADDRESS_VARIABLE] = f"machine-{number % script.tasks // 2}"
+            status = channel = await open_channel(spec)
+        if status is TaskExit.NO_CHANNEL:
+            os._exit(status)
         if isinstance(channel, SocketChannel):
             with contextlib.closing(channel):
                 # The first tasks are at all stages, as in the middle of a run.

@@ -18,6 +18,7 @@ LEAST_SHARD = 8e6  # smaller ones would cost more to start and to commit than to
 
 _BYTES_PER_ROW = 3000  # its tar headers, sidecars and journal line
 _TELLING_BYTES = 64e6  # fewer measure mostly the time that a task takes to end
+_TELLING_SECONDS = 10.0  # on a link that stays busy, where tasks end in bursts
 
 
 @dataclass
@@ -44,8 +45,9 @@ class OpenShards:
             return
         link.sending.remove(task)
         link.carried += 0 if task.exit_status or task.is_evicted else _size(task)
-        if link.carried >= _TELLING_BYTES and now > link.busy_since:
-            link.speed = min(TOP_SPEED, (link.speed + link.carried / (now - link.busy_since)) / 2)
+        seconds = now - link.busy_since
+        if link.carried >= _TELLING_BYTES and seconds > (_TELLING_SECONDS if link.sending else 0):
+            link.speed = min(TOP_SPEED, (link.speed + link.carried / seconds) / 2)
             link.busy_since, link.carried = now, 0
 
     def to_seal(self, tasks: Iterable[RunningTask]) -> list[RunningTask]:
