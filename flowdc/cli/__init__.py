@@ -93,7 +93,7 @@ def _run(program: str, module: str, purpose: str, words: Sequence[str] | None) -
     limit_thread_pools()
     try:
         require_threads(_LEAST_THREADS)
-        args = command_parser(program, module, purpose).parse_args(words)
+        args = command_parser(program, module, purpose).parse_args(_with_values_attached(words))
         if hasattr(args, "verbose"):
             _show_log()
         return int(args.run(args))
@@ -111,6 +111,12 @@ def _run(program: str, module: str, purpose: str, words: Sequence[str] | None) -
         if not isinstance(error, OSError) or error.filename is None:
             raise
         return _fail(program, f"{error.filename}: {error.strerror}. Check the path.", 2)
+
+
+def _with_values_attached(words: Sequence[str] | None) -> list[str]:
+    """argparse would take the value of `--batch-options --exclusive` for a flag of ours."""
+    given = iter(sys.argv[1:] if words is None else words)
+    return [f"{word}={next(given, '')}" if word == "--batch-options" else word for word in given]
 
 
 def _fail(program: str, message: str, status: int) -> int:

@@ -59,6 +59,7 @@ STARTING = Bound("starting", "Starting: no task has reported yet.")
 PAUSED = Bound("paused", "Paused by flowdc control --pause: --unpause goes on.")
 _OFFLINE = Bound("network", "Bound by an outage: no host answers, so check the network or proxy.")
 _NO_WORKERS = Bound("no_workers", "Waiting for workers: none is connected, so start some.")
+_NO_JOBS = Bound("no_workers", "Waiting for the scheduler to start a worker.")
 _CPU = Bound("cpu", "Bound by the workers' CPU: add cores or workers.")
 COPYING = Bound("copying", "Copying stored items, as fast as the cores and the storage allow.")
 AUDITING = Bound("audit", "Auditing: rows that failed or repeat are being asked again, calmly.")
@@ -100,6 +101,8 @@ def find_bound(
     """`decisive` is the host, if any, that takes about as long as the whole run."""
     if snapshot.is_offline:
         return _OFFLINE
+    if not snapshot.workers and settings.batch != "off":
+        return _NO_JOBS
     if not snapshot.workers:
         return STARTING if settings.local_workers else _NO_WORKERS
     if is_delivery_slow:

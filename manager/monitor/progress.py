@@ -59,6 +59,7 @@ class Progress:
     explanation: str = ""  # the bound in one sentence, with what would help
     hosts: list[HostStatus] = field(default_factory=list)  # those that will finish last come first
     worker_details: list[WorkerStatus] = field(default_factory=list)
+    waiting_jobs: dict[str, int] = field(default_factory=dict)  # by the scheduler's reason
 
     def __str__(self) -> str:
         return (
@@ -79,6 +80,8 @@ def detail_lines(progress: Progress, max_hosts: int, max_workers: int) -> list[s
         lines += ["Workers:", *(f"  {w}" for w in sorted(workers, key=lambda w: w.name))]
         if more := len(progress.worker_details) - len(workers):
             lines.append(f"  and {more:,} more, which flowdc status lists")
+    if jobs := progress.waiting_jobs:
+        lines.append(f"Jobs that wait: {', '.join(f'{n:,} ({why})' for why, n in jobs.items())}")
     return lines
 
 

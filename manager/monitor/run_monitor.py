@@ -74,6 +74,7 @@ class Monitor:
             explanation=bound.sentence,
             hosts=hosts[:_HOSTS_LISTED],
             worker_details=workers,
+            waiting_jobs=dict(snapshot.waiting_jobs),
         )
 
     def close(self) -> None:

@@ -64,3 +64,4 @@ class Snapshot:
     waiting: Mapping[int, int] = field(default_factory=dict)  # rows left, by idle partition
     changed: Collection[int] | None = None  # of those, since the last snapshot; None if unknown
     is_offline: bool = False  # the network is down, and the run only probes
+    waiting_jobs: Mapping[str, int] = field(default_factory=dict)  # by the scheduler's reason

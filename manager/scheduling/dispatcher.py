@@ -13,6 +13,7 @@ from flowdc.format.summary import Summary
 from flowdc.manager.dataset.destination.uploads import Uploads
 from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.engines import Engine
+from flowdc.manager.engines.batch.pool import WorkerPool
 from flowdc.manager.monitor.display import Display
 from flowdc.manager.monitor.run_log import RunLogger, logging_run_to
 from flowdc.manager.monitor.snapshot import Snapshot, TaskState, WorkerState
@@ -21,6 +22,7 @@ from flowdc.manager.scheduling.endings import TaskEndings
 from flowdc.manager.scheduling.health import WorkerHealth
 from flowdc.manager.scheduling.launcher import MAX_TASKS_PER_SLOT, TaskLauncher
 from flowdc.manager.scheduling.running import RunningTasks
+from flowdc.manager.scheduling.supply import WorkerSupply
 from flowdc.manager.scheduling.task import RunningTask
 from flowdc.manager.stages.pending import Pending
 from flowdc.protocol.steering import Steering
@@ -28,6 +30,7 @@ from flowdc.resources import allow_open_files, explain_shortage
 
 _TICK = 0.25
 _STOP_PATIENCE = 4.0
+_DELIVERY_PATIENCE = 22.0  # more, while shards are on their way; SLURM kills a job after 30 s
 # A round of the loop looks at every task, so with thousands it must not follow each event.
 _ROUND_PER_TASK, _LONGEST_ROUND = 0.00025, 0.9  # seconds
 # Each task has a socket here, and each worker one in TaskVine's process, which inherits the limit.
@@ -44,6 +47,7 @@ class Dispatcher:
         uploads: Uploads,
         display: Display,
         pending: Pending,
+        pool: WorkerPool | None = None,
     ) -> None:
         self.problems: list[str] = []
         self._writer, self._pending = writer, pending
@@ -51,6 +55,9 @@ class Dispatcher:
         self._health = WorkerHealth(engine, self.notify)
         known_good = [host.canary for host in self._pending.known_hosts.values() if host.canary]
         self._connectivity = Connectivity(engine, self._health, known_good, self.notify)
+        self._supply = pool and WorkerSupply(
+            pool, pending, self._health, self._connectivity, self.notify
+        )
         self._steering: Steering | None = None  # not passed on yet
         self._concluding: set[asyncio.Task[None]] = set()
         self._relaying: set[str] = set()  # the workers whose tars travel to the manager
@@ -141,6 +148,8 @@ class Dispatcher:
             )
             closing.callback(self._endings.close)
             closing.push_async_callback(engine.close)
+            if self._supply:
+                closing.push_async_callback(self._supply.close)
             most = self._make_room_for_tasks()
             endpoint = await engine.start(self)
             running = RunningTasks(endpoint, writer, engine, self)
@@ -188,9 +197,7 @@ class Dispatcher:
             elif not running.is_stopping:
                 log.info("stopping")
                 running.stop()
-            elif time.monotonic() > self._stop_at or not any(
-                task.has_begun and task.channel.address for task in running.tasks.values()
-            ):
+            elif not self._awaits_shards(self._stop_at):
                 break
             if self._display.is_due:
                 for _ in self._snapshot_steps():
@@ -199,6 +206,13 @@ class Dispatcher:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(running.changed.wait(), _TICK)
                 await asyncio.sleep(max(0, next_round - time.monotonic()))
+
+    def _awaits_shards(self, stop_at: float) -> bool:
+        """Whether a stop is to go on waiting. Shards on other machines would be lost."""
+        tasks = [t for t in self._running.tasks.values() if t.has_begun and t.channel.address]
+        if self._engine.is_cluster and any(task.sealed or task.is_evicted for task in tasks):
+            stop_at += _DELIVERY_PATIENCE
+        return bool(tasks) and time.monotonic() < stop_at
 
     def _next_review(self) -> Callable[[], None] | None:
         busy = [task.partition.index for task in self._running.tasks.values()]
@@ -225,6 +239,9 @@ class Dispatcher:
         outage = self._connectivity.tick(running.tasks.values(), max_wait, running.is_paused)
         if self._stop_at is None and (problem := outage or self._health.hopeless(max_wait)):
             self.give_up(problem)
+        if self._supply and self._stop_at is None:
+            progress = self._display.live.progress
+            self._supply.tick(running.tasks.values(), progress, self._engine.slots)
         if self._uploads.is_hopeless or self._pending.is_in_vain(self._reasons()):
             self.request_stop()
 
@@ -280,6 +297,7 @@ class Dispatcher:
             waiting=pending.waiting,
             changed=pending.take_changes(),
             is_offline=self._connectivity.is_offline,
+            waiting_jobs=self._supply.waiting_jobs if self._supply else {},
         )
 
 

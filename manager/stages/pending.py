@@ -84,6 +84,10 @@ class Pending:
         changed, self._changed = self._changed, set()
         return changed
 
+    def count_by_host(self) -> dict[str | None, int]:
+        """The queued partitions of each main host. None stands for those of many hosts."""
+        return {host: len(queue) for host, queue in self._queues.items()}
+
     def is_in_vain(self, reasons: Counter[str]) -> bool:
         """Whether the outcomes so far call for ending this stage early."""
         return False
