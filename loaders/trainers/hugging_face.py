@@ -115,10 +115,20 @@ class LoaderPlace(TrainerCallback, ExportableState):
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         feed = parts["train_dataloader"]
         loader = self._loader = feed.dataset.loader
-        saved = state.stateful_callbacks.setdefault(type(self).__name__, {}).get("loader")
-        if state.global_step and saved and not args.ignore_data_skip:
+        self._global_batch = (
+            loader.batch_size * loader.world_size * args.gradient_accumulation_steps
+        )
+        saved = state.stateful_callbacks.setdefault(type(self).__name__, {})
+        if state.global_step and saved.get("loader") and not args.ignore_data_skip:
+            if args.max_steps <= 0 and saved["global_batch"] != self._global_batch:
+                raise InputError(
+                    f"A step had {saved['global_batch']} samples, and now has "
+                    f"{self._global_batch}. The Trainer counts epochs in steps, so it would end "
+                    "early or late. Keep the product of batch_size, ranks and "
+                    "gradient_accumulation_steps, or set max_steps."
+                )
             try:
-                loader.load_state_dict(saved)
+                loader.load_state_dict(saved["loader"])
             except InputError as error:
                 remedy = "Under the Trainer, ignore_data_skip=True leaves the loader's place out."
                 raise type(error)(f"{error} {remedy}") from None
@@ -135,7 +145,9 @@ class LoaderPlace(TrainerCallback, ExportableState):
         state.stateful_callbacks[type(self).__name__] = self.state()  # for trainer.save_state()
 
     def state(self) -> dict[str, Any]:
-        return {"loader": self._loader._checkpoint(self._place) if self._loader else None}
+        if self._loader is None:
+            return {}
+        return {"loader": self._loader._checkpoint(self._place), "global_batch": self._global_batch}
 
 
 def _catch_up(feed: _NextBatch, args: Any, steps: int) -> None:
