@@ -99,7 +99,7 @@ class _Run:
     def _stage(self, pending: Pending, engine: EngineName) -> list[str]:
         pool = self._pool if engine == "taskvine" else None
         made = _make_engine(engine, self._writer, pool)
-        dispatcher = Dispatcher(self._writer, made, self._uploads, self._display, pending)
+        dispatcher = Dispatcher(self._writer, made, self._uploads, self._display, pending, pool)
         self._display.begin_stage(pending.are_copies)
         if self._steering:
             dispatcher.steer(self._steering)

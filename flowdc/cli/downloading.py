@@ -55,14 +55,16 @@ def run_to_the_end(start: Callable[[], "DatasetStatus | None"]) -> int:
     received: list[int] = []
 
     def interrupt(number: int, frame: object) -> None:
-        # A scheduler and a job's script may both send SIGTERM. Only Ctrl-C cuts a stop short.
-        is_repeated = bool(received) and number == signal.SIGTERM
+        # A scheduler and a job's script may both send a signal. Only Ctrl-C cuts a stop short.
+        is_repeated = bool(received) and number != signal.SIGINT
         received.append(number)
         if not is_repeated:
             raise KeyboardInterrupt
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, interrupt)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup leaves it
+        signal.signal(signal.SIGHUP, interrupt)
     trim_startup()
     try:
         status = start()

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from flowdc.manager.engines.vine_holds import HOLD_TAG, WorkerHolds
-from flowdc.manager.engines.vine_log import Rejections
+from flowdc.manager.engines.vine_log import VineLogs
 from flowdc.manager.engines.vine_messages import (
     ENVIRONMENT_FEATURE,
     FROM_VINE,
@@ -36,7 +36,8 @@ from flowdc.protocol.codec import parent_socket
 _REBIND_PATIENCE = 2.0  # the process of a manager that was killed takes a second to notice
 _REFILL_PATIENCE = 0.1  # `wait` cannot be interrupted, so give the next task a moment to come
 _LOCAL_WORKERS_PATIENCE = 10.0
-_STATS_PERIOD = 0.5
+_STATS_PERIOD, _KEEPALIVE_PERIOD = 0.5, 2
+_WORKERS_PER_PERIOD = 200  # with more, both periods grow, so that their cost stays the same
 
 
 class _Vine:
@@ -51,14 +52,14 @@ class _Vine:
         self._environments: dict[str, Any] = {}
         self._cached_inputs: dict[str, Any] = {}
         self._holds = WorkerHolds(manager, Task)
-        self._rejections = Rejections(Path(setup.run_info, "most-recent", "vine-logs", "debug"))
+        self._logs = VineLogs(Path(setup.run_info, "most-recent", "vine-logs"))
+        self._worker_timeout = setup.worker_timeout
         self._code = manager.declare_file(setup.code, cache=True)
         self._started_at, self._stats_at = time.monotonic(), 0.0
         manager.set_password_file(setup.password_file)
         manager.disable_peer_transfers()  # they are not encrypted
         manager.set_scheduler("worst")  # spread out: a host may limit each address
         for name, value in {
-            "keepalive-interval": max(1, min(2, setup.worker_timeout // 2)),
             "keepalive-timeout": setup.worker_timeout,
             "long-timeout": setup.reply_timeout,
             "min-transfer-timeout": setup.reply_timeout,
@@ -81,7 +82,7 @@ class _Vine:
 
     def step(self) -> Iterator[FromVine]:
         """Let TaskVine work for up to a second, and say what has changed."""
-        if time.monotonic() >= self._stats_at:
+        if not self._stats_at:
             yield self._stats()
         if time.monotonic() > self._started_at + _LOCAL_WORKERS_PATIENCE:
             self._manager.tune("wait-for-workers", 0)  # one of them may have died
@@ -90,7 +91,10 @@ class _Vine:
         is_overcommitting = all(map(self._placed.get, self._with_cores))
         self._manager.tune("resource-submit-multiplier", 1.001 if is_overcommitting else 1)
         ended = self._manager.wait(1)
+        is_due = not ended or time.monotonic() >= self._stats_at
         for name, task in self._tasks.items():
+            if self._placed.get(name) and not (is_due or task is ended):
+                continue  # asking TaskVine about each of thousands of tasks takes its time
             address = task.addrport if task.state != "READY" else None
             if (worker := address and _name(task.hostname, address)) != self._placed.get(name):
                 self._placed[name] = worker
@@ -102,8 +106,9 @@ class _Vine:
             for file in self._files.pop(ended.tag):
                 self._manager.undeclare_file(file)
             yield Ended(ended.tag, ended.result, ended.exit_code)
-        yield from self._rejections.read_new()
-        if not ended or time.monotonic() >= self._stats_at:
+        if is_due:
+            yield from self._logs.new_rejections()
+            self._logs.trim()
             yield self._stats()
 
     def _submit(self, wanted: Submission) -> None:
@@ -141,12 +146,15 @@ class _Vine:
             self._with_cores.add(wanted.task)
 
     def _stats(self) -> ClusterStats:
-        self._stats_at = time.monotonic() + _STATS_PERIOD
         statuses = {
             _name(status["hostname"], status["addrport"]): status
             for status in self._manager.status("workers")
             if status.get("cores_total", 0) > 0  # the others have not introduced themselves
         }
+        periods = max(1, len(statuses) / _WORKERS_PER_PERIOD)
+        self._stats_at = time.monotonic() + periods * _STATS_PERIOD
+        keepalive = min(periods * _KEEPALIVE_PERIOD, self._worker_timeout // 2)
+        self._manager.tune("keepalive-interval", max(1, keepalive))
         self._holds.enforce(statuses)
         workers = {
             name: WorkerStats(
@@ -207,7 +215,7 @@ def _listen(setup: Setup) -> Any:
 
 
 def main() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # the manager decides how to stop
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # the manager decides how to stop
         signal.signal(number, signal.SIG_IGN)
     from ndcctools.taskvine import cvine
 

@@ -49,7 +49,7 @@ def run(*words, **more):
 def run_flowdc(*words):
     """In this process, which saves each command the second that its imports take."""
     words = [str(word) for word in words]
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    handlers = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
     try:
         assert main(words) == 0, f"flowdc {' '.join(words)} failed"
     finally:
