@@ -9,14 +9,15 @@ as JSON Lines. All make int64 batches of 8 x 1,024 with EOS after each record, w
   tokenized by one batched `map`, packed in lists by a second, and collated. It does not shuffle.
 - lean list loop: the same first `map`, then one list from which whole batches are cut.
 - tokenizer alone: `encode_batch` on texts that are in memory, with its results unread.
-- streaming: TrainingDataLoader on the same file, with a shuffle buffer of 10,000 records.
+- streaming: TrainingDataLoader on the same file, with `"shuffle": true` and no tuning.
 - memmap loop: nanoGPT's method, which cuts random windows from one uint16 file of the same tokens.
-- cache: TrainingDataLoader from its pretokenized cache, with the same shuffle buffer.
+- cache: TrainingDataLoader from its pretokenized cache, which shuffles over all records.
+- cache, best fit: the same with best-fit packing and positions. Its padding is not counted.
 
 Each makes one epoch's batches, in turn, and its best of up to three rounds counts. Setting up is
 not timed. The speed is in tokens for each CPU-second of all threads. Memory is the peak resident
-size of a fresh process that makes one epoch of the documents, and of ten times as many, with the
-default shuffle buffer of 1,000, which both corpora fill.
+size of a fresh process that makes one epoch of the documents, and of ten times as many. It includes
+the cache's mapped pages, which processes share and the kernel may take back.
 The tokenizer is fetched from the Hugging Face Hub unless `--tokenizer` names a file.
 """
 
@@ -79,15 +80,17 @@ def write_corpus(path: Path, text: str, record_length: int, copies: int = 1) -> 
     return path
 
 
-def our_loader(corpus: Path, tokenizer: Any, streaming: bool, buffer: int) -> TrainingDataLoader:
+def our_loader(
+    corpus: Path, tokenizer: Any, streaming: bool, seq_len: int = SEQ_LEN, **options: Any
+) -> TrainingDataLoader:
     config = {
         "datasets": [{"name": "json", "data_files": corpus, "streaming": streaming}],
         "add_eos": True,
         "eos_token": EOS,
-        "shuffle": {"buffer_size": buffer, "seed": 0},
+        "shuffle": True,
         "cache_dir": corpus.parent / "cache",
     }
-    return TrainingDataLoader(config, tokenizer, BATCH_SIZE, SEQ_LEN)
+    return TrainingDataLoader(config | options, tokenizer, BATCH_SIZE, seq_len)
 
 
 def tokenized(stream: Any, encoder: Any) -> Any:
@@ -139,7 +142,8 @@ def memmap_loop(path: Path) -> Iterator[tuple[torch.Tensor, ...]]:
 def speeds(corpus: Path, tokenizer: Any) -> dict[str, float]:
     stream = datasets.load_dataset("json", data_files=str(corpus), split="train", streaming=True)
     encoder, flat = ready(tokenizer), corpus.with_suffix(".bin")
-    streaming, cached = (our_loader(corpus, tokenizer, flag, 10_000) for flag in (True, False))
+    streaming, cached = (our_loader(corpus, tokenizer, flag) for flag in (True, False))
+    fitted = our_loader(corpus, tokenizer, False, packing="best_fit", return_positions=True)
     torch.cat([inputs for inputs, _ in cached]).numpy().astype(np.uint16).tofile(flat)
     texts = [rows["text"] for rows in stream.iter(1000)]
 
@@ -153,6 +157,7 @@ def speeds(corpus: Path, tokenizer: Any) -> dict[str, float]:
         "streaming": lambda: count(streaming),
         "memmap loop": lambda: count(memmap_loop(flat)),
         "cache": lambda: count(cached),
+        "cache, best fit": lambda: min(count(fitted), flat.stat().st_size // 2),
     }
     best = dict.fromkeys(contenders, 0.0)
     spent = dict.fromkeys(contenders, 0.0)
@@ -165,8 +170,19 @@ def speeds(corpus: Path, tokenizer: Any) -> dict[str, float]:
     return best
 
 
+def padding(corpus: Path, tokenizer: Any, seq_len: int) -> float:
+    """The share of best-fit rows that holds no token of a record."""
+    tokens, places = (
+        sum(
+            batch[0].numel() for batch in our_loader(corpus, tokenizer, False, seq_len, packing=way)
+        )
+        for way in ("windows", "best_fit")
+    )
+    return 1 - tokens / places
+
+
 def peak_megabytes(corpus: Path, tokenizer: Any, streaming: bool) -> float:
-    for _ in our_loader(corpus, tokenizer, streaming, 1000):
+    for _ in our_loader(corpus, tokenizer, streaming):
         pass
     # Unlike getrusage, this does not start from the peak of the parent process.
     status = Path("/proc/self/status").read_text()
@@ -192,6 +208,12 @@ def print_speeds(folder: Path, text: str, tokenizer: Any) -> None:
     for ours, theirs in COMPARISONS:
         ratios = " | ".join(f"{shape[ours] / shape[theirs]:.1f} ×" for shape in shapes)
         print(f"| {ours} ÷ {theirs} | {ratios} |")
+    for seq_len in (SEQ_LEN, 8 * SEQ_LEN):
+        shares = (
+            padding(folder / f"{shape}.jsonl", tokenizer, seq_len) for shape in RECORD_LENGTHS
+        )
+        cells = " | ".join(f"{share:.2%}" for share in shares)
+        print(f"| best fit's padding in rows of {seq_len:,} | {cells} |")
 
 
 def print_memory(folder: Path, text: str, tokenizer: Any) -> None:
@@ -209,6 +231,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--megabytes", type=float, default=20, help="of text")
     parser.add_argument("--text", type=Path, help="a file of text to use instead")
     parser.add_argument("--tokenizer", default="openai-community/gpt2", help="a name or a file")
+    parser.add_argument("--no-memory", action="store_true", help="leave out the table of memory")
     args = parser.parse_args(argv)
     if Path(args.tokenizer).is_file():
         tokenizer = tokenizers.Tokenizer.from_file(args.tokenizer)
@@ -219,8 +242,9 @@ def main(argv: list[str] | None = None) -> None:
     print(f"tokenizers {tokenizers.__version__}, datasets {datasets.__version__}\n")
     with tempfile.TemporaryDirectory() as folder:
         print_speeds(Path(folder), text, tokenizer)
-        print()
-        print_memory(Path(folder), text, tokenizer)
+        if not args.no_memory:
+            print()
+            print_memory(Path(folder), text, tokenizer)
 
 
 if __name__ == "__main__":

@@ -56,7 +56,9 @@ class Permutation:
         for key in self._keys:
             mixed = (right ^ key) * _MULTIPLIERS[0]
             mixed = (mixed ^ mixed >> _HALF_WORD) * _MULTIPLIERS[1] >> _HALF_WORD
-            left, right = right, (left + mixed) % self._side
+            mixed += left
+            # The remainder, as numpy divides by one number several times faster than it takes %.
+            left, right = right, mixed - mixed // self._side * self._side
         return left * self._side + right
 
 

@@ -192,14 +192,6 @@ class TrainingDataLoaderConfig(_Block):
     def pads(self) -> bool:
         return not self.drop_last or self.packing == "best_fit"
 
-    @property
-    def target_dtype(self) -> str:
-        """An unsigned type cannot hold the -100 of a target that is to be ignored."""
-        apart = self.return_positions or self.packing == "best_fit"
-        if apart or (self.pads and self.mask_padding):
-            return {"uint8": "int16", "uint16": "int32"}.get(self.token_dtype, self.token_dtype)
-        return self.token_dtype
-
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         if self.add_bos and self.bos_token is None:

@@ -66,9 +66,9 @@ class Encoder:
                 return text[:start], self._adapter.tokenize([text[start:]], False)[0].tolist()
         return text, []
 
-    def encode(self, texts: list[str], suffix: Sequence[int] = ()) -> Records:
+    def encode(self, texts: list[str], suffix: Sequence[int], threads: bool = False) -> Records:
         """`suffix` comes after each text, before its EOS."""
-        tokens, lengths = self._adapter.tokenize(texts, self._as_text)
+        tokens, lengths = self._adapter.tokenize(texts, self._as_text, threads)
         tokens = tokens.astype(self.dtype)
         if self._bos is not None:
             tokens = np.insert(tokens, lengths.cumsum() - lengths, self._bos)

@@ -13,8 +13,9 @@ from flowdc.loaders.tokens.records import Array, Chunk
 
 IGNORED = np.int32(-100)  # cross_entropy's default ignore_index
 
-# Best fit packs about this many rows at once. Checkpoints depend on it.
-_POOL_ROWS = 2048
+# Best fit packs a pool of 2,048 rows at once. Of long rows, which waste less, it takes fewer.
+# Checkpoints depend on these.
+_POOL_ROWS, _POOL_TOKENS, _FEWEST_POOL_ROWS = 2048, 1 << 22, 128
 
 # Inputs and targets; then, if they are asked for, flags on the inputs that begin a record, and on
 # those that begin a stretch of attention.
@@ -86,8 +87,8 @@ class Layout:
 
     def best_fit(self, chunks: Chunks, skip: int) -> Iterator[Block]:
         """From row `skip` of the first pool on. Only a record longer than a row is cut."""
-        done = 0
-        for pool, bookmark in _pools(chunks, _POOL_ROWS * self.seq_len):
+        done, pool_rows = 0, min(_POOL_ROWS, max(_POOL_TOKENS // self.seq_len, _FEWEST_POOL_ROWS))
+        for pool, bookmark in _pools(chunks, pool_rows * self.seq_len):
             starts, sizes, record_ends = _pieces(pool.lengths, self.seq_len)
             rows, columns = _fit(sizes, self.seq_len)
             count, rows = int(rows.max()) + 1 - skip, rows - skip

@@ -1,5 +1,6 @@
 """A run of rows, dealt out to the ranks in batches."""
 
+import functools
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -60,10 +61,18 @@ class BatchPacker:
         if left:
             yield deal(left)[0], None
 
+    @functools.cached_property
+    def _dtypes(self) -> list[np.dtype[np.generic]]:
+        """Of inputs and targets. An unsigned type cannot hold an ignored target's -100."""
+        config, dtype = self.config, np.dtype(self.config.token_dtype)
+        apart = config.return_positions or config.packing == "best_fit"
+        ignores = apart or (config.pads and config.mask_padding)
+        return [dtype, np.promote_types(dtype, np.int8) if ignores else dtype]
+
     def _tensors(self, rows: list[Array]) -> Batch:
         """In memory of their own."""
-        config, (inputs, targets, *flags) = self.config, rows
-        arrays = [inputs.astype(config.token_dtype), targets.astype(config.target_dtype)]
+        config, flags = self.config, rows[2:]
+        arrays = list(map(np.ndarray.astype, rows, self._dtypes))
         if config.return_boundaries:
             arrays.append(flags[0].copy())
         if config.return_positions:

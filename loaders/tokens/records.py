@@ -34,9 +34,10 @@ class Records:
 
     def chunk(self, numbers: Array | None = None) -> "Chunk":
         """These records, or all."""
+        is_whole = numbers is None
         numbers = np.arange(len(self.offsets) - 1) if numbers is None else numbers
         lengths = (self.offsets[1:][numbers] - self.offsets[numbers]) // self.tokens.itemsize
-        return Chunk((self,), np.zeros(len(numbers), np.intp), numbers, lengths)
+        return Chunk((self,), np.zeros(len(numbers), np.intp), numbers, lengths, is_whole)
 
     def lengths(self) -> Array:
         return np.diff(self.offsets) // self.tokens.itemsize
@@ -68,6 +69,7 @@ class Chunk:
     homes: Array
     numbers: Array
     lengths: Array
+    is_whole: bool = False  # all of its one store, in order
 
     @staticmethod
     def join(parts: Sequence["Chunk"]) -> "Chunk":
@@ -88,7 +90,7 @@ class Chunk:
 
     def read(self) -> Records:
         if len(self.stores) == 1:
-            return self.stores[0].take(self.numbers)
+            return self.stores[0] if self.is_whole else self.stores[0].take(self.numbers)
         by_home = np.argsort(self.homes, kind="stable")
         groups = np.split(
             self.numbers[by_home], np.bincount(self.homes, minlength=len(self.stores)).cumsum()[:-1]

@@ -4,6 +4,7 @@ Neither changes the caller's tokenizer, nor applies its truncation, padding or p
 """
 
 import copy
+import functools
 import itertools
 from typing import Any
 
@@ -13,27 +14,30 @@ import tokenizers
 from flowdc.errors import InputError
 from flowdc.loaders.tokens.records import Array
 
-# Short texts are tokenized twice as fast in groups, with a marker after each. The marker is a
-# character that Unicode keeps for internal use.
-_MARKER = "\uffff"
+# Short texts are tokenized twice as fast in groups, with a marker after each. The marker is ASCII's
+# unit separator: a wider character would make Python widen the whole group.
+_MARKER = "\x1f"
 _SHORT_TEXT = 400
-_GROUP = 32
+_GROUP = 128
 
 
 class ClassicAdapter:
-    """tokenizers 0.2x."""
+    """tokenizers 0.2x. It always uses threads."""
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = copy.deepcopy(tokenizer)
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
 
-    def tokenize(self, texts: list[str], specials_as_text: bool) -> tuple[Array, Array]:
+    def tokenize(
+        self, texts: list[str], specials_as_text: bool, threads: bool = False
+    ) -> tuple[Array, Array]:
         """All the ids, and how many each text has."""
         self.tokenizer.encode_special_tokens = specials_as_text
         encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         ids = itertools.chain.from_iterable(encoding.ids for encoding in encodings)
-        return np.fromiter(ids, np.int64), np.fromiter(map(len, encodings), np.int64)
+        lengths = np.fromiter(map(len, encodings), np.int64)
+        return np.fromiter(ids, np.uint32, lengths.sum()), lengths
 
 
 class CompiledAdapter:
@@ -50,28 +54,38 @@ class CompiledAdapter:
             marking.add_tokens([_MARKER])
             self._marking = marking.compile()
 
-    def tokenize(self, texts: list[str], specials_as_text: bool) -> tuple[Array, Array]:
-        """All the ids, and how many each text has."""
-        if self._marking and sum(map(len, texts)) < _SHORT_TEXT * len(texts):
+    def tokenize(
+        self, texts: list[str], specials_as_text: bool, threads: bool = False
+    ) -> tuple[Array, Array]:
+        """All the ids, and how many each text has. Threads end sooner, but cost more CPU time."""
+        sample = texts[::8]
+        if self._marking and sum(map(len, sample)) < _SHORT_TEXT * len(sample):
             groups = (texts[first : first + _GROUP] for first in range(0, len(texts), _GROUP))
             joined = [_MARKER.join([*group, ""]) for group in groups]
-            ids, _ = self._run(self._marking, joined, specials_as_text)
+            ids, _ = _run(self._marking, joined, specials_as_text, threads)
             is_marker = ids == self._marking.token_to_id(_MARKER)
             if len(ends := np.flatnonzero(is_marker)) == len(texts):  # or a text has one itself
                 return ids[~is_marker], np.diff(ends, prepend=-1) - 1
-        return self._run(self.tokenizer, texts, specials_as_text)
+        return _run(self.tokenizer, texts, specials_as_text, threads)
 
-    def _run(self, tokenizer: Any, texts: list[str], specials_as_text: bool) -> tuple[Array, Array]:
-        encodings = tokenizer.encode_batch(
-            texts,
-            add_special_tokens=False,
-            encode_special_tokens=specials_as_text,
-            padding=None,
-            truncation=None,
-        )
-        arrays = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
-        ids = np.concatenate(arrays or [np.empty(0)], dtype=np.uint32, casting="unsafe")
-        return ids, np.fromiter(map(len, arrays), np.int64)
+
+def _run(
+    tokenizer: Any, texts: list[str], specials_as_text: bool, threads: bool
+) -> tuple[Array, Array]:
+    options = {
+        "add_special_tokens": False,
+        "encode_special_tokens": specials_as_text,
+        "padding": None,
+        "truncation": None,
+    }
+    if threads:
+        encodings = tokenizer.encode_batch(texts, **options)
+    else:
+        encodings = map(functools.partial(tokenizer.encode, **options), texts)
+    # Narrowed one by one, the 64-bit copies never leave the processor's cache.
+    arrays = [np.from_dlpack(encoding.ids_dlpack).astype(np.uint32) for encoding in encodings]
+    ids = np.concatenate(arrays or [np.empty(0, np.uint32)])
+    return ids, np.fromiter(map(len, arrays), np.int64)
 
 
 def adapt(tokenizer: Any) -> ClassicAdapter | CompiledAdapter:

@@ -146,7 +146,8 @@ def _write(
                 texts, places = recipe.texts(table)
                 start, sizes = tokens.tell(), np.zeros(len(table), _NUMBER)
                 for first in range(0, len(texts), batch_size):
-                    records = encoder.encode(texts[first : first + batch_size], recipe.suffix)
+                    batch = texts[first : first + batch_size]
+                    records = encoder.encode(batch, recipe.suffix, threads=True)
                     sizes[places[first : first + batch_size]] = np.diff(records.offsets)
                     tokens.write(records.tokens.data)
                 offsets.write((start + sizes.cumsum()).astype(_NUMBER).data)

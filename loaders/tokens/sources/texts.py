@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -71,13 +72,14 @@ class TextRecipe:
     def _joined(self, table: pa.Table) -> list[str]:
         columns = [self._strings(table, name) for name in self.spec.text_columns]
         if len(columns) == 1:
-            return [text or "" for text in columns[0]]
+            return columns[0] if all(columns[0]) else [text or "" for text in columns[0]]
         join = self.spec.text_joiner.join
         return [join([t for t in row if t is not None]) for row in zip(*columns, strict=True)]
 
-    def _strings(self, table: pa.Table, name: str) -> list[str | None]:
+    def _strings(self, table: pa.Table, name: str) -> list[Any]:
+        """With None for nulls."""
         try:
-            strings: list[str | None] = table[name].cast(pa.large_string()).to_pylist()
+            strings: list[Any] = table[name].cast(pa.large_string()).to_numpy().tolist()
         except pa.ArrowException:
             raise InputError(
                 f'{self.spec.label} has {printable(table[name].type)} in its column "{name}", '

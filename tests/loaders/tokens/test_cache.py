@@ -133,10 +133,10 @@ def test_streaming_datasets_are_not_cached(source, cache):
 def test_of_several_ranks_one_builds(source, cache, monkeypatch):
     barrier, builds, encode = FORK.Barrier(3), FORK.Value("i"), Encoder.encode
 
-    def counted(self, *arguments):
+    def counted(self, *arguments, **options):
         with builds.get_lock():
             builds.value += 1
-        return encode(self, *arguments)
+        return encode(self, *arguments, **options)
 
     def run():
         barrier.wait()
@@ -154,7 +154,7 @@ def test_of_several_ranks_one_builds(source, cache, monkeypatch):
 
 def test_a_killed_build_leaves_nothing_that_is_used(source, cache):
     def die():
-        Encoder.encode = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        Encoder.encode = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
         read_texts(source, cache_dir=cache)
 
     process = FORK.Process(target=die)

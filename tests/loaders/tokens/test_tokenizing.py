@@ -24,11 +24,13 @@ TEXTS = st.lists(st.lists(PARTS, max_size=6).map("".join), max_size=70)
 
 
 @pytest.mark.parametrize("name", TOKENIZERS)
-@given(texts=TEXTS, odd=st.sampled_from([[], [], ["a\uffffb"], ["ab " * 9000]]))
-def test_a_batch_has_the_ids_of_its_texts_taken_alone(name, texts, odd):
+@given(
+    texts=TEXTS, odd=st.sampled_from([[], [], ["a\x1fb"], ["ab " * 9000]]), threads=st.booleans()
+)
+def test_a_batch_has_the_ids_of_its_texts_taken_alone(name, texts, odd, threads):
     tokenizer, texts = TOKENIZERS[name], [*odd, *texts]
     before = tokenizer.to_str()
-    ids, lengths = adapt(tokenizer).tokenize(texts, specials_as_text=False)
+    ids, lengths = adapt(tokenizer).tokenize(texts, specials_as_text=False, threads=threads)
     expected = [ids_of(text, tokenizer) for text in texts]
     assert ids.tolist() == [token for record in expected for token in record]
     assert lengths.tolist() == list(map(len, expected))
