@@ -1,3 +1,4 @@
+import hashlib
 import io
 import itertools
 import json
@@ -177,3 +178,32 @@ def test_a_version_1_checkpoint_resumes_for_ever(tmp_path, name, mixing):
         loader.load_state_dict(saved["state"])
     inputs = (batch[0].flatten().tolist() for batch in itertools.islice(loader, 20))
     assert list(inputs) == saved["next_inputs"]
+
+
+@pytest.mark.filterwarnings("ignore:This run began")
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+@pytest.mark.parametrize("case", ["streamed", "cached", "one of two ranks"])
+def test_a_run_of_an_early_release_keeps_its_defaults(tmp_path, release, case):
+    """The release wrote the checkpoint, and the digest of the 50 batches that it then gave."""
+    (tmp_path / "a").write_text("".join(f"  t{n} <|endoftext|>\n\nu\n" for n in range(60)))
+    (tmp_path / "b").write_text("text,n\n" + "".join(f"None,1\nc{n},2\nd,3\n" for n in range(12)))
+    sources = [
+        {"name": name, "data_files": tmp_path / file, "streaming": case == "streamed"}
+        for name, file in [("text", "a"), ("csv", "b")]
+    ]
+    options = LOSSLESS
+    if case == "cached":
+        options = {"cache_dir": tmp_path / "cache", "num_workers": 2, "pretokenize_batch_size": 4}
+    elif case == "one of two ranks":
+        sources = [json_source(tmp_path, numbered("j", 2500))] * 2
+        options = {"node_split": True, "node_rank": 1, "node_world_size": 2}
+        options |= {"num_workers": 2, "pretokenize_batch_size": 9}
+    saved = json.loads(Path(__file__).with_name("checkpoints_early.json").read_text())
+    saved = saved[f"{release} {case}"]
+    state, batches = saved["state"], []
+    for count in (7, 43):  # today's checkpoints of that run keep the defaults too
+        loader = make_loader(*sources, shuffle=True, **options)
+        loader.load_state_dict(state)
+        batches += take(loader, count)
+        state = loader.state_dict()
+    assert hashlib.sha256(json.dumps(batches).encode()).hexdigest() == saved["next_50"]
