@@ -5,6 +5,7 @@ import hashlib
 import os
 import threading
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -55,27 +56,32 @@ class DiskCache:
         return content
 
     def put(self, key: str, content: bytes) -> None:
-        if _footprint(len(content)) > self.max_bytes:
+        self.put_all({key: content})
+
+    def put_all(self, entries: Mapping[str, bytes | memoryview]) -> None:
+        """Taking the lock costs as much as writing a megabyte, so these share it."""
+        needed = sum(_footprint(len(content)) for content in entries.values())
+        if needed > self.max_bytes:
             return
         try:
-            self._put(self._path(key), content)
+            self._put({self._path(key): content for key, content in entries.items()}, needed)
         except OSError as error:
             warn_unwritable(self.root, error)
 
-    def _put(self, path: Path, content: bytes) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        needed = _footprint(len(content))
-        usage = self.root / _LAYOUT / "usage"
+    def _put(self, files: Mapping[Path, bytes | memoryview], needed: int) -> None:
+        usage, draft = self.root / _LAYOUT / "usage", self.root / _LAYOUT / "draft"
         with _thread_lock(os.getpid()), holding_lock(self.root / _LAYOUT / "lock"):
-            counter = usage.read_bytes() if usage.exists() else b""
-            used = int.from_bytes(counter)
-            if not counter or used + needed > self.max_bytes:
-                used = self._evict(int(self.max_bytes * _FILL_AFTER_EVICTION) - needed)
-            # Counted first: after a crash the count is too high, and the next eviction mends it.
-            usage.write_bytes((used + needed).to_bytes(8))
-            draft = self.root / _LAYOUT / "draft"
-            draft.write_bytes(content)
-            draft.replace(path)
+            # Not truncated: ext4 would then write it to the disk as it is closed.
+            with open(os.open(usage, os.O_RDWR | os.O_CREAT, 0o666), "r+b", 0) as file:
+                used = int.from_bytes(counter := file.read())
+                if not counter or used + needed > self.max_bytes:
+                    used = self._evict(int(self.max_bytes * _FILL_AFTER_EVICTION) - needed)
+                # Counted first: after a crash the count is too high, and the next eviction mends it.
+                os.pwrite(file.fileno(), (used + needed).to_bytes(8), 0)
+            for path, content in files.items():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                draft.write_bytes(content)
+                draft.replace(path)
 
     def _evict(self, target: int) -> int:
         """Delete entries until at most `target` bytes are left, and return how many are."""

@@ -120,7 +120,8 @@ class RemoteReader:
 
     def _from_pages(self, tar: TarFile, start: int, end: int, alignment: int) -> bytes:
         """The pages that the cache lacks come in one request, widened to `alignment`."""
-        parts, missing = {}, []
+        parts: dict[int, bytes | memoryview] = {}
+        missing = []
         for page in range(start - start % _PAGE, end, _PAGE):
             first, stop = max(start, page), min(end, page + _PAGE)
             key = self._key(tar, page, page + _PAGE)
@@ -130,12 +131,13 @@ class RemoteReader:
         if missing:
             first = missing[0] - missing[0] % alignment
             stop = min(missing[-1] - missing[-1] % alignment + alignment, tar.size)
-            fetched = self._fetch(tar, first, stop)
+            fetched, entries = memoryview(self._fetch(tar, first, stop)), {}
             for page in range(first, stop, _PAGE):
                 content = fetched[page - first : page - first + _PAGE]
-                self.cache.put(self._key(tar, page, page + _PAGE), content)
+                entries[self._key(tar, page, page + _PAGE)] = content
                 if page in parts:
                     parts[page] = content[max(start - page, 0) : end - page]
+            self.cache.put_all(entries)
         return b"".join(parts.values())
 
     def _key(self, tar: TarFile, start: int, end: int) -> str:
