@@ -85,8 +85,8 @@ def batched(samples: Iterable[dict[str, Any]]) -> Batches:
 def read_epoch(reader: Callable[[Node], Batches], node: Node) -> tuple[float, list[list[int]]]:
     """The seconds that it took, and each batch's rows."""
     s3_client()  # like the imports, this is not timed for any reader
-    if reader is litdata_batches:
-        importlib.import_module("litdata")
+    # pyarrow imports pandas when it first converts a value.
+    importlib.import_module("litdata" if reader is litdata_batches else "pandas")
     start, rows = time.perf_counter(), []
     for batch in reader(node):
         if not all(sample[suffix] for sample in batch for suffix in SUFFIXES):

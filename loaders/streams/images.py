@@ -41,7 +41,9 @@ class ImageFormat:
 
     def batch(self, images: list[NDArray[Any]]) -> torch.Tensor:
         """Each image is converted while it is in the processor's cache."""
-        batch = torch.empty((len(images), *images[0].shape), dtype=self.dtype)
+        # numpy asks for huge pages, which spares a large batch thousands of page faults.
+        memory = np.empty(len(images) * images[0].size * self.dtype.itemsize, np.uint8)
+        batch = torch.from_numpy(memory).view(self.dtype).view(len(images), *images[0].shape)
         mean, std = (self._for_each_channel(v, batch.shape[1]) for v in (self.mean, self.std))
         for place, image in zip(batch, images, strict=True):
             # numpy separates the channels several times faster than torch does.
