@@ -76,7 +76,7 @@ class DiskCache:
                 used = int.from_bytes(counter := file.read())
                 if not counter or used + needed > self.max_bytes:
                     used = self._evict(int(self.max_bytes * _FILL_AFTER_EVICTION) - needed)
-                # Counted first: after a crash the count is too high, and the next eviction mends it.
+                # Counted first: after a crash the count is too high, until the next eviction.
                 os.pwrite(file.fileno(), (used + needed).to_bytes(8), 0)
             for path, content in files.items():
                 path.parent.mkdir(parents=True, exist_ok=True)

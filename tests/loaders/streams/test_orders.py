@@ -185,7 +185,7 @@ def test_a_local_checkpoint_is_refused_by_another_download_of_the_same_rows(tmp_
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
-        ({"shuffle": "global"}, 'True, False or "local"'),
+        ({"shuffle": "near"}, 'True, False, "local" or "global"'),
         ({"weights": {"dog": 2}}, "names 'dog'.*'ant'"),
         ({"weights": {"ant": -1}}, "numbers from 0"),
         ({"weights": [0] * 120}, "above 0"),
