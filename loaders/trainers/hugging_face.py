@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _IGNORED_LABEL = -100
 
 
-def attach(trainer: Any, loader_type: type) -> None:
+def attach(trainer: Any, loader_type: "type[Loader[Any]]") -> None:
     if not hasattr(trainer, "_get_dataloader"):
         raise InputError(
             f"This {type(trainer).__name__} is not a Trainer of transformers, or of one that is "
@@ -104,7 +104,7 @@ class _NextBatch(Dataset[Any]):
         raise InputError("The loader has too little data for one batch. Check its datasets.")
 
 
-class LoaderPlace(TrainerCallback, ExportableState):
+class LoaderPlace(TrainerCallback, ExportableState):  # type: ignore[misc]
     """Keeps the loader's state in trainer_state.json, under this class's name.
 
     It takes no arguments, because the Trainer may make it anew from a checkpoint.
@@ -160,7 +160,7 @@ def _catch_up(feed: _NextBatch, args: Any, steps: int) -> None:
             next(feed.batches)
 
 
-class _EvaluationFeed(DataLoaderStateMixin):
+class _EvaluationFeed(DataLoaderStateMixin):  # type: ignore[misc]
     """The Trainer gathers all ranks' results after each batch, and expects them equal in size.
     Ours may differ at the end, so this feed does the gathering, and each sample counts once."""
 
@@ -211,7 +211,7 @@ class _EvaluationFeed(DataLoaderStateMixin):
 
         def gather(rows: torch.Tensor) -> Any:
             # Cycling pads a short batch. It also repeats the batch's loss once for each sample.
-            rows = torch.atleast_1d(rows)
+            rows = rows if rows.ndim else rows[None]
             return self._trainer.accelerator.gather(rows[places % len(rows)])[is_real]
 
         return recursively_apply(gather, results)
