@@ -161,7 +161,7 @@ def run_manager(script: Script, partitions: int, watch: Watcher[T]) -> T:
 
         async def watch_and_stop() -> T:
             while not (progress := display.live.progress) or (
-                sum(worker.tasks for worker in progress.worker_details) < 0.95 * script.tasks
+                sum(worker.tasks for worker in progress.worker_details) < 0.97 * script.tasks
             ):
                 await asyncio.sleep(0.5)
             found = await watch(dispatcher, engine, writer, display)

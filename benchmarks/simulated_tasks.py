@@ -101,8 +101,10 @@ class _Task:
                     self._is_ending = True
 
     def _release(self, host: str) -> None:
-        is_held = self._is_watched.pop(host, None) is not None
-        self._channel.send(Release(host, _MEMORY, _NOTES) if is_held else Release(host))
+        is_watched, release = self._is_watched.pop(host, None), Release(host, _MEMORY, _NOTES)
+        if is_watched is None:  # it only gives up waiting
+            release = Release(host)
+        self._channel.send(release.packed() if is_watched is False else release)
 
     def _report(self, now: float) -> None:
         done = min(1.0, (now - self._began) / self._script.seconds)

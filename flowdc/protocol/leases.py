@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import msgspec
+
 from flowdc.parc import Learned, Lessons, Memory
 
 
@@ -67,3 +69,17 @@ class Release:
     host: str
     memory: Memory | None = None
     notes: HostNotes | None = None
+
+    def packed(self) -> "PackedRelease":
+        return PackedRelease(self.host, msgspec.Raw(msgspec.json.encode(self)))
+
+
+@dataclass(frozen=True)
+class PackedRelease:
+    """That of an unwatched lease. The manager reads it only if a task wants the host again."""
+
+    host: str
+    content: msgspec.Raw
+
+    def unpacked(self) -> Release:
+        return msgspec.json.decode(self.content, type=Release)

@@ -10,7 +10,7 @@ from flowdc.parc import Reading
 from flowdc.protocol.bandwidth import GrantBytes, WantBytes
 from flowdc.protocol.codec import Codec
 from flowdc.protocol.delays import Delayed
-from flowdc.protocol.leases import Lease, Release, Revoke, Want, Watch
+from flowdc.protocol.leases import Lease, PackedRelease, Release, Revoke, Want, Watch
 from flowdc.protocol.network import Check, KnownGood, NetworkReport
 from flowdc.protocol.progress import Reporting, TaskReport
 from flowdc.protocol.steering import Steering
@@ -100,7 +100,17 @@ class WindDown:
 
 
 FromTask = (
-    Hello | Progress | Want | Release | Parked | Sealed | Evicted | ShardPart | WantBytes | Delayed
+    Hello
+    | Progress
+    | Want
+    | Release
+    | PackedRelease
+    | Parked
+    | Sealed
+    | Evicted
+    | ShardPart
+    | WantBytes
+    | Delayed
 )
 FromManager = (
     Welcome

@@ -6,6 +6,7 @@ Arrow types, and runs out of 400 MB of memory when it sorts rows of 2 kB.
 
 import itertools
 import tempfile
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
@@ -18,7 +19,8 @@ from numpy.typing import NDArray
 MEMORY_BYTES = 48 << 20
 
 _TIGHT_BYTES = 500_000_000  # of Arrow's memory, as when the reader holds huge parquet pages
-_BANDS = 64
+# 32 partitions of the usual size fit in memory, so that such a band need not be spilled again.
+_KEYS_PER_BAND, _LEAST_BANDS, _MOST_BANDS = 32, 64, 512
 _KEY = "flowdc:key"
 
 
@@ -33,12 +35,14 @@ class Sorter:
         self._folder = folder
         self._scratch = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
         self._keys = keys
-        self._band_width = -(-keys // _BANDS)
+        bands = min(max(keys // _KEYS_PER_BAND, _LEAST_BANDS), _MOST_BANDS)
+        self._band_width = -(-keys // bands)
         self._held: list[pa.RecordBatch] = []
         self._held_bytes = 0
         self._allocated_before = pa.total_allocated_bytes()
         self._schema = pa.schema([])
-        self._pieces: dict[int, list[tuple[int, int]]] = defaultdict(list)  # offsets and sizes
+        # By band, each piece's offset and then its size. Two billion rows make two million pieces.
+        self._pieces: dict[int, array[int]] = defaultdict(lambda: array("q"))
 
     def close(self) -> None:
         self._scratch.close()
@@ -66,7 +70,7 @@ class Sorter:
             return
         self._spill()
         for band, pieces in sorted(self._pieces.items()):
-            first_key, batches = band * self._band_width, itertools.starmap(self._read, pieces)
+            first_key, batches = band * self._band_width, map(self._read, pieces[::2], pieces[1::2])
             if self._band_width == 1:
                 yield from ((first_key, batch.drop_columns(_KEY)) for batch in batches)
                 continue
@@ -79,7 +83,7 @@ class Sorter:
         for band, batch in self._cut(self._band_width):
             self._schema = batch.schema
             content = memoryview(batch.serialize())
-            self._pieces[band].append((self._scratch.tell(), len(content)))
+            self._pieces[band].extend((self._scratch.tell(), len(content)))
             while content:
                 content = content[self._scratch.write(content) :]
 

@@ -11,6 +11,7 @@ from typing import Protocol
 from flowdc.background import spawn
 from flowdc.manager.engines import Endpoint
 from flowdc.manager.monitor.run_log import RunLogger
+from flowdc.protocol.batching import BatchingWriter
 from flowdc.protocol.messages import (
     FROM_MANAGER,
     FROM_TASK,
@@ -39,7 +40,7 @@ class Listener(Protocol):
 class ControlServer:
     def __init__(self, endpoint: Endpoint, listener: Listener) -> None:
         self._endpoint, self._listener = endpoint, listener
-        self._writers: dict[str, asyncio.StreamWriter] = {}
+        self._writers: dict[str, BatchingWriter] = {}
         self._tls, digest = None, None
         if endpoint.key_and_certificate:
             key, certificate = endpoint.key_and_certificate
@@ -62,7 +63,7 @@ class ControlServer:
         return task in self._writers
 
     def send(self, task: str, message: FromManager) -> None:
-        if (writer := self._writers.get(task)) and not writer.is_closing():
+        if writer := self._writers.get(task):
             writer.write(FROM_MANAGER.encode(message))
 
     def drop(self, task: str) -> None:
@@ -89,7 +90,7 @@ class ControlServer:
             if not answers:
                 return
             task = hello.task
-            self._writers[task] = writer
+            self._writers[task] = BatchingWriter(writer)
             try:
                 while (message := await _receive(reader)) and task in self._writers:
                     self._listener.on_message(task, message)
@@ -103,8 +104,8 @@ class ControlServer:
 async def _receive(reader: asyncio.StreamReader, timeout: float | None = None) -> FromTask | None:
     """None once the connection is of no more use."""
     try:
-        async with asyncio.timeout(timeout):
-            line = await reader.readline()
+        reading = reader.readline()
+        line = await (asyncio.wait_for(reading, timeout) if timeout else reading)
         return FROM_TASK.decode(line) if line else None
     except (OSError, ValueError) as error:
         log.info("a control channel broke: %r", error)

@@ -181,9 +181,8 @@ class Dispatcher:
     async def _loop(self) -> None:
         running = self._running
         while self._pending or running.tasks or self._next_review():
-            next_round = time.monotonic() + min(
-                _LONGEST_ROUND, _ROUND_PER_TASK * len(running.tasks)
-            )
+            shortest = min(_LONGEST_ROUND, _ROUND_PER_TASK * len(running.tasks))
+            next_round = time.monotonic() + shortest
             running.changed.clear()
             self._supervise()
             while review := self._next_review():
@@ -193,7 +192,7 @@ class Dispatcher:
                     break
             if self._stop_at is None:
                 if not (running.is_paused or self._health.are_all_set_aside):
-                    await self._launcher.fill()
+                    await self._launcher.fill(time.monotonic() + _LONGEST_ROUND / 2)
             elif not running.is_stopping:
                 log.info("stopping")
                 running.stop()

@@ -63,8 +63,11 @@ class TaskLauncher:
         else:
             self._no_channels_until = time.monotonic() + _RETRY_CHANNELS_AFTER
 
-    async def fill(self) -> None:
-        """Give each core a task, and add coreless ones while the tasks there are only wait."""
+    async def fill(self, deadline: float) -> None:
+        """Give each core a task, and add coreless ones while the tasks there are only wait.
+
+        Starting thousands takes seconds, so at the `deadline` the rest is left to the next round.
+        """
         tasks = [
             task
             for task in self._running.tasks.values()
@@ -90,6 +93,9 @@ class TaskLauncher:
                 return
             tasks.append(task)
             with_core += not needs_no_core
+            if time.monotonic() > deadline:
+                self._running.changed.set()
+                return
 
     async def _launch(
         self,
@@ -104,13 +110,9 @@ class TaskLauncher:
         while partition := pending.take(active, admits):
             if (pieces := self._pieces_for(partition)) > 1:
                 partition = await asyncio.to_thread(pending.split, partition, pieces)
-            positions = await asyncio.to_thread(pending.positions, partition)
-            if positions is not None:  # the ledgers know better than the summaries' counts
-                partition.rows_left = len(positions)
-            if not partition.rows_left:
+            positions, path, blocklist = await asyncio.to_thread(self._inputs, partition)
+            if path is None:
                 continue
-            path = await asyncio.to_thread(pending.partition_file, partition)
-            blocklist = await asyncio.to_thread(blocklist_of, self._writer)
             hosts: set[str | None] = set()
             if shared_hosts.parked or not has_channel:
                 hosts = await asyncio.to_thread(pending.hosts, partition, positions)
@@ -127,6 +129,17 @@ class TaskLauncher:
             active[partition.main_host] += 1
             return task
         return None
+
+    def _inputs(
+        self, partition: PendingPartition
+    ) -> tuple[list[int] | None, Path | None, Path | None]:
+        """Blocks. A task's positions, its file (None if no row is left), and the blocklist."""
+        positions = self._pending.positions(partition)
+        if positions is not None:  # the ledgers know better than the summaries' counts
+            partition.rows_left = len(positions)
+        if not partition.rows_left:
+            return positions, None, None
+        return positions, self._pending.partition_file(partition), blocklist_of(self._writer)
 
     def _pieces_for(self, partition: PendingPartition) -> int:
         """How many tasks share it: several if cores would idle, unless --chunk-size is given."""

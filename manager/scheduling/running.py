@@ -18,7 +18,7 @@ from flowdc.manager.sharing.crawl_delays import CrawlDelays
 from flowdc.manager.sharing.hosts import SharedHosts
 from flowdc.protocol.bandwidth import GrantBytes, WantBytes
 from flowdc.protocol.delays import Delayed
-from flowdc.protocol.leases import Lease, Release, Revoke, Want, Watch
+from flowdc.protocol.leases import Lease, PackedRelease, Release, Revoke, Want, Watch
 from flowdc.protocol.messages import (
     Evict,
     Evicted,
@@ -208,7 +208,7 @@ class RunningTasks:
                 self.hosts.report(task.number, message)
             case Want(host):
                 self.hosts.want(task.number, host, task.address or "")
-            case Release(host):
+            case Release(host) | PackedRelease(host):
                 if self.hosts.is_logged(host):
                     log.info("task %s: lease on %s released", task.name, host)
                 self.hosts.release(task.number, message)

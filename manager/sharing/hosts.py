@@ -8,12 +8,12 @@ import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from flowdc.manager.monitor.run_log import RunLogger
 from flowdc.manager.sharing.leases import Leases, aged
-from flowdc.parc import Memory, State
-from flowdc.protocol.leases import HostNotes, Lease, Release, Revoke, Watch
+from flowdc.parc import State
+from flowdc.protocol.leases import HostNotes, Lease, PackedRelease, Release, Revoke, Watch
 from flowdc.protocol.messages import Progress
 from flowdc.settings.http import HttpOptions
 from flowdc.worker.hosts.policy import policy_for
@@ -27,14 +27,6 @@ _IDLE_HOSTS_REMEMBERED = 2000
 # hosts, the hosts take turns at each tick, and the log leaves their leases out.
 _CROWD = 10_000
 _LEASES_PER_TICK, _WAITERS_PER_LEASE = 5000, 32
-
-
-class _Legacy(NamedTuple):
-    """What a host's only holder has left."""
-
-    memory: Memory | None = None
-    released_at: float = 0.0
-    notes: HostNotes = HostNotes()
 
 
 @dataclass
@@ -58,7 +50,8 @@ class SharedHosts:
         self.parked: dict[str, str] = {}  # with the reason
         self._options, self._send, self._rows = options, send, rows or {}
         self._alone: dict[str, int] = {}  # with the one task that wants it, and holds it
-        self._legacies: OrderedDict[str, _Legacy] = OrderedDict()
+        # What such a task has left, and when.
+        self._legacies: OrderedDict[str, tuple[Release | PackedRelease, float]] = OrderedDict()
         self._busy: OrderedDict[str, _Host] = OrderedDict()  # in the order of their turns
         self._idle: OrderedDict[str, _Host] = OrderedDict()
         self._of_task: dict[int, set[str]] = defaultdict(set)
@@ -110,15 +103,15 @@ class SharedHosts:
                 state, rate = reading.state.name, reading.lessons.rate
                 log.info("%s: task %d is in %s, at %.1f requests a second", name, task, state, rate)
 
-    def release(self, task: int, release: Release) -> None:
+    def release(self, task: int, release: Release | PackedRelease) -> None:
         if (name := release.host) not in self._of_task[task]:
             return
         self._of_task[task].remove(name)
         if self._alone.pop(name, None) is not None:
-            if release.memory:
-                legacy = _Legacy(release.memory, time.monotonic(), release.notes or HostNotes())
-                _remember(self._legacies, name, legacy)
+            if isinstance(release, PackedRelease) or release.memory:
+                _remember(self._legacies, name, (release, time.monotonic()))
             return
+        release = _unpacked(release)
         host = self._busy[name]
         host.tasks.remove(task)
         self._wishes -= 1
@@ -146,13 +139,21 @@ class SharedHosts:
 
     def _grant_alone(self, task: int, name: str) -> None:
         self._alone[name] = task
-        memory, released_at, notes = self._legacies.get(name) or _Legacy()
-        memory = memory and aged(memory, time.monotonic() - released_at)
-        self._send(task, Lease(name, memory=memory, notes=notes, is_watched=False))
+        left, released_at = self._legacy_of(name)
+        memory = left.memory and aged(left.memory, time.monotonic() - released_at)
+        self._send(
+            task, Lease(name, 1.0, memory, notes=left.notes or HostNotes(), is_watched=False)
+        )
+
+    def _legacy_of(self, name: str) -> tuple[Release, float]:
+        left, released_at = self._legacies.get(name) or (Release(name), 0.0)
+        return _unpacked(left), released_at
 
     def _share(self, name: str) -> _Host:
-        memory, released_at, notes = self._legacies.pop(name, _Legacy())
-        host = _Host(Leases(name, policy_for(name, self._options), memory, released_at), notes)
+        left, released_at = self._legacy_of(name)
+        self._legacies.pop(name, None)
+        leases = Leases(name, policy_for(name, self._options), left.memory, released_at)
+        host = _Host(leases, left.notes or HostNotes())
         if (holder := self._alone.pop(name, None)) is not None:
             self._join(holder, host)
             host.leases.decide(time.monotonic())  # grants the lease that it has already
@@ -177,6 +178,10 @@ class SharedHosts:
             self._send(task, message)
         if host.leases.max_holders != before:
             log.info("%s: up to %d tasks may hold a lease", name, host.leases.max_holders)
+
+
+def _unpacked(release: Release | PackedRelease) -> Release:
+    return release.unpacked() if isinstance(release, PackedRelease) else release
 
 
 def _remember(hosts: OrderedDict[str, T], name: str, value: T) -> None:

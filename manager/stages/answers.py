@@ -52,7 +52,8 @@ class Answers:
     def canaries(self, hosts: Collection[str]) -> dict[str, str]:
         """For each of `hosts`, the latest URL that gave bytes of its own."""
         lines, evidence = self.lines, self._evidence
-        is_own = ~_among(lines["digest"], evidence.repeated | evidence.stand_ins)
+        is_own = ~_among(lines["digest"], evidence.repeated)
+        is_own &= ~_among(lines["digest"], evidence.stand_ins)
         lines = lines.filter(is_stored(lines) & is_own & _among(lines["host"], hosts)).sort_by("at")
         latest = lines.group_by("host", use_threads=False).aggregate([("row", "last")])
         rows, found = latest["row_last"], {}
@@ -113,4 +114,6 @@ def as_answers(lines: pa.Table) -> list[Answer]:
 
 
 def _among(texts: pa.ChunkedArray, wanted: Collection[str]) -> np.ndarray:
+    if len(wanted) > len(texts):  # the evidence grows with the whole run
+        wanted = [text for text in pc.unique(texts).to_pylist() if text in wanted]
     return np.asarray(pc.is_in(texts, pa.array(wanted, pa.string())), np.bool_)

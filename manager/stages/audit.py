@@ -21,7 +21,7 @@ from flowdc.manager.sharing.known_hosts import find_stand_ins, learned_in, stand
 from flowdc.manager.stages.answers import Answers, as_answers
 from flowdc.manager.stages.crosscheck import Crosscheck
 from flowdc.manager.stages.pending import Brief, PendingPartition, PendingPartitions
-from flowdc.manager.stages.suspects import Answer, Evidence, Review, review
+from flowdc.manager.stages.suspects import Answer, Review, review
 from flowdc.protocol.leases import KnownHost
 
 BATCH_ROWS = 50_000  # a batch is held in memory, and the last one is waited for
@@ -54,8 +54,8 @@ class _AuditPart(PendingPartition):
 class AuditedPartitions(PendingPartitions):
     def __init__(self, writer: Writer) -> None:
         super().__init__(writer)
-        self._began, self._evidence = time.monotonic(), Evidence()
-        self._crosscheck = Crosscheck(writer.state.scratch, self._evidence)
+        self._crosscheck = Crosscheck(writer.state.scratch)
+        self._began, self._evidence = time.monotonic(), self._crosscheck.evidence
         self._batch_of: list[_Batch] = []  # by partition
         self._batches, rows = [_Batch(0)], 0
         for index, count in enumerate(writer.info.partition_rows):

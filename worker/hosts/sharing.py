@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from flowdc.parc import Reading
 from flowdc.protocol.delays import Delayed
-from flowdc.protocol.leases import Lease, Release, Want
+from flowdc.protocol.leases import Lease, PackedRelease, Release, Want
 from flowdc.worker.hosts.lease import LeaseState
 from flowdc.worker.hosts.session import HostSession
 from flowdc.worker.hosts.transport import Transport
@@ -16,7 +16,7 @@ _JOBS_WORTH_A_LEASE = 32  # fewer are over before a host could notice that tasks
 class TaskLeases:
     def __init__(
         self,
-        send: Callable[[Want | Release | Delayed], None],
+        send: Callable[[Want | Release | PackedRelease | Delayed], None],
         grants_leases: bool,
         transport: Transport,
         network: NetworkMonitor,
@@ -25,7 +25,9 @@ class TaskLeases:
         self._transport, self._network = transport, network
         self._holding: dict[HostSession, None] = {}
         self._unwatched: set[str] = set()  # the hosts that no other task wants
-        self._unsent: list[Release] = []  # of those; the manager takes many at once more cheaply
+        self._unsent: list[
+            PackedRelease
+        ] = []  # of those; the manager takes many at once more cheaply
         self._jobs_worth_a_lease = _JOBS_WORTH_A_LEASE
 
     def expect(self, rows: int) -> None:
@@ -86,9 +88,10 @@ class TaskLeases:
                 self._transport.close_connections(session.host, idle_only=True)
             if self.is_in_doubt(session):  # a worker without a network must not teach the others
                 message = Release(session.host)
-            if session.host in self._unwatched:
-                self._unwatched.remove(session.host)
-                self._unsent.append(message)
+            is_watched = session.host not in self._unwatched
+            self._unwatched.discard(session.host)
+            if message.memory and not is_watched:
+                self._unsent.append(message.packed())
                 return
         self.flush()  # a host's release must arrive before the next wish for it
         self._to_manager(message)

@@ -13,6 +13,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+from flowdc.protocol.batching import BatchingWriter
 from flowdc.protocol.leases import Lease
 from flowdc.protocol.messages import (
     FROM_MANAGER,
@@ -46,11 +47,10 @@ class SocketChannel:
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, settings: Settings
     ) -> None:
         self.settings = settings  # as they stood when the task began, secrets included
-        self._reader, self._writer = reader, writer
+        self._reader, self._writer, self._batches = reader, writer, BatchingWriter(writer)
 
     def send(self, message: FromTask) -> None:
-        if not self._writer.is_closing():
-            self._writer.write(FROM_TASK.encode(message))
+        self._batches.write(FROM_TASK.encode(message))
 
     async def messages(self) -> AsyncIterator[FromManager]:
         """Ends when the manager is gone."""
@@ -65,6 +65,7 @@ class SocketChannel:
             for name, file in files.items():
                 while (content := file.read(_PART_BYTES)) and not self._writer.is_closing():
                     self.send(ShardPart(name, content))
+                    self._batches.flush()
                     await self._writer.drain()
             # The manager hangs up once it has read this. If we closed first, a message on its way
             # to us would reset the connection, and what is still buffered would be lost.
@@ -72,7 +73,7 @@ class SocketChannel:
             await self._writer.wait_closed()
 
     def close(self) -> None:
-        self._writer.close()
+        self._batches.close()
 
 
 class FileChannel:

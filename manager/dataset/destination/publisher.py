@@ -73,7 +73,7 @@ class Publisher:
             self._destination.put(self._folder / name, name)
         self._published.mark(stem)
         log.info("Published shard %s", stem)
-        if self._destination.is_readable:
+        if summary.replaces and self._destination.is_readable:
             for replaced in self._published.stems().intersection(summary.replaces):
                 self._published.delete(replaced)
 

@@ -21,7 +21,7 @@ def test_a_second_task_waits_for_the_first_and_gets_what_it_learned():
     assert (hosts.watched_leases, hosts.has_free_lease("h")) == (0, False)
     hosts.want(2, "h", "b")
     assert sent == [(1, Lease("h", is_watched=False)), (1, Watch("h"))]
-    hosts.release(1, Release("h", MEMORY, NOTES))
+    hosts.release(1, Release("h", MEMORY, NOTES).packed())  # it has crossed the `Watch`
     task, lease = sent[-1]
     assert (task, lease.is_watched, lease.notes) == (2, True, NOTES)
     assert lease.memory.limits == MEMORY.limits
@@ -37,7 +37,7 @@ def test_an_older_task_takes_the_host_from_a_lone_holder():
 def test_what_a_lone_holder_learned_outlasts_the_death_of_the_next():
     hosts, sent = shared_hosts()
     hosts.want(1, "h", "a")
-    hosts.release(1, Release("h", MEMORY, NOTES))
+    hosts.release(1, Release("h", MEMORY, NOTES).packed())
     hosts.want(2, "h", "a")
     hosts.leave(2)
     hosts.want(3, "h", "a")

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from flowdc.parc import Policy
-from flowdc.protocol.leases import Lease, Release, Want
+from flowdc.protocol.leases import Lease, PackedRelease, Want
 from flowdc.settings import Settings
 from flowdc.worker.hosts.job import Job
 from flowdc.worker.hosts.session import HostSession
@@ -34,7 +34,7 @@ def test_its_release_waits_until_another_task_wants_the_host(holding):
     leases.release_idle(session, 1)
     assert not sent
     leases.watch("h")
-    assert [type(message) for message in sent] == [Release] and sent[0].memory
+    assert [type(message) for message in sent] == [PackedRelease] and sent[0].unpacked().memory
 
 
 def test_its_release_goes_before_the_next_wish(holding):
@@ -42,4 +42,4 @@ def test_its_release_goes_before_the_next_wish(holding):
     leases.release_idle(session, 1)
     session.queue.add(Job(url=None))
     leases.review(session, 2, is_stopped=False)
-    assert [type(message) for message in sent] == [Release, Want]
+    assert [type(message) for message in sent] == [PackedRelease, Want]
