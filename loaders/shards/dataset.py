@@ -241,6 +241,12 @@ class ShardDataset:
                 "and whether its samples have been removed."
             )
         known = {shard.tar: shard.index for shard in self._shards}
+        # An open tar that is asked for by name stays, as other ranks may not see its successor yet.
+        asked = {tar.name: tar for tar in known if tar.name in wanted}
+        tars = [
+            tar if tar.name in wanted else next(filter(None, map(asked.get, tar.names)), tar)
+            for tar in tars
+        ]
         new = [tar for tar in tars if tar not in known]
         for tar, index in zip(new, self._indexer.build(new), strict=True):
             for rule in self._rules:
@@ -283,6 +289,12 @@ class ShardDataset:
         view = copy.copy(self)
         view._decoders = reducing(self._decoders, self._decode_size or side)
         return view
+
+    def _shards_on_offer(self) -> list[str]:
+        """For ranks to agree on: the available tars, and the open ones that those have replaced."""
+        own = set(self.shard_names)
+        tars = self._catalog.tars(partial=True)
+        return [name for tar in tars for name in tar.names if name == tar.name or name in own]
 
     def _parts_by_lots(
         self, shares: list[float], order: list[int], seed: int, group_by: str | None

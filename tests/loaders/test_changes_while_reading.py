@@ -88,6 +88,20 @@ def test_every_reader_loses_just_the_removed_samples(folder, monkeypatch):
     assert list(map(len, global_batches(ranks(dataset, 3, 2, drop_last=True)))) == [6, 6]
 
 
+def test_following_ranks_agree_though_one_sees_a_removal_later(folder):
+    behind = shutil.copytree(folder, folder.with_name("behind"))
+    datasets = [ShardDataset(path) for path in (folder, behind)]
+    first, *_, last = rows_of(datasets[0])
+    remove(folder, first)
+    shutil.rmtree(behind)
+    shutil.copytree(folder, behind)
+    remove(folder, last)
+    agreed = set.intersection(*(set(dataset._shards_on_offer()) for dataset in datasets))
+    ahead, later = (dataset.with_shards(agreed) for dataset in datasets)
+    assert (ahead.fingerprint(), len(ahead)) == (later.fingerprint(), 11)
+    assert sorted(rows_of(ahead)) == but(first, last)
+
+
 def test_an_update_is_followed_within_the_filter_and_the_known_classes(origin, rows, folder):
     dataset = ShardDataset(folder, decode="label").filter("licence = 'open'")
     list(dataset)
