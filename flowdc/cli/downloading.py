@@ -1,6 +1,7 @@
 """What `flowdc download` and `flowdc-manager` share."""
 
 import argparse
+import contextlib
 import signal
 import sys
 import time
@@ -69,7 +70,8 @@ def run_to_the_end(start: Callable[[], "DatasetStatus | None"]) -> int:
     try:
         status = start()
     except KeyboardInterrupt:
-        print(f"Stopped. {_HOW_TO_GO_ON}", file=sys.stderr)
+        with contextlib.suppress(OSError):  # the terminal may have closed
+            print(f"Stopped. {_HOW_TO_GO_ON}", file=sys.stderr)
         return 128 + (received[0] if received else signal.SIGINT)
     if status is None:  # a dry run
         return 0

@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import pty
 import re
+import subprocess
 import sys
 import tarfile
 from pathlib import Path
@@ -202,3 +204,19 @@ assert flowdc.export("out", "parts", split="a=0.5,b=0.5", **cluster).finished
         "env.tar"
         not in (site.out / ".flowdc/vine-run-info/most-recent/vine-logs/debug").read_text()
     )
+
+
+def test_a_closed_terminal_keeps_the_open_shards_and_cancels_the_jobs(slurm, tmp_path):
+    with Origin(latency=0.2) as origin, Site(tmp_path, origin.photo_urls(5000)) as site:
+        terminal, screen = pty.openpty()
+        words = [*BATCH, site.manifest, "-o", site.out, "--allow-private", "--max-rate=*=20"]
+        streams = dict.fromkeys(["stdin", "stdout", "stderr"], screen)
+        with subprocess.Popen(["setsid", "--ctty", *words], **streams) as manager:
+            while len(origin.photo_requests()) < 50:
+                os.read(terminal, 1 << 16)
+            os.close(terminal)
+    os.close(screen)
+
+    assert manager.returncode
+    assert flowdc.status(site.out).successes >= 45
+    assert not slurm.workers()
