@@ -4,10 +4,12 @@ A task that reaches no host records nothing and keeps probing, and the manager c
 still arrive elsewhere, the worker is set aside. If none arrive anywhere, the network is down.
 """
 
+import heapq
 import math
 import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from operator import itemgetter
 
 from flowdc.manager.engines import Engine
 from flowdc.manager.scheduling.health import WorkerHealth
@@ -50,8 +52,10 @@ class Connectivity:
         self._known_good = dict.fromkeys(known_good, ("", -float("inf")))  # by whom, and when
         self._watches: dict[RunningTask, _Watch] = {}
         self._answered_at: dict[str, float] = {}  # by worker
+        self._last_answered: list[tuple[str, float]] = []  # the two latest of those
         self._failed: set[str] = set()  # the workers that reached nothing since the last answer
         self._cut_off: set[str] = set()  # those that are set aside for it
+        self._has_untried_worker = False
         self._checked_at = -float("inf")
         self._offline_since: float | None = None
         self._cause = ""
@@ -88,6 +92,9 @@ class Connectivity:
         if is_paused:  # nobody probes, so nothing can be concluded
             self._watches, self._offline_since = {}, None
             return None
+        # Worked out once, or an outage would take time for each pair of a task and a worker.
+        self._has_untried_worker = bool(set(self._health.usable) - self._reporting() - self._failed)
+        self._last_answered = heapq.nlargest(2, self._answered_at.items(), key=itemgetter(1))
         for task, watch in self._watches.items():
             if watch.report.reach is not Reach.UP or watch.troubled_since or not watch.told:
                 self._tell_known_good(task, watch, now)
@@ -155,7 +162,7 @@ class Connectivity:
     def _is_workers_fault(self, watch: _Watch, now: float) -> bool:
         if watch.down_since and not watch.alone_since:
             after = watch.down_since + PATIENCE / 2  # an outage cuts off all at about one time
-            if any(at > after for by, at in self._answered_at.items() if by != watch.worker):
+            if any(at > after for by, at in self._last_answered if by != watch.worker):
                 watch.alone_since = now
         if watch.alone_since:
             return now - watch.alone_since > PATIENCE
@@ -167,8 +174,7 @@ class Connectivity:
         if watch.report.reach is Reach.UP or not watch.troubled_since:
             return False
         enough = _WITNESSES_OF_OUTAGE if watch.down_since else 1  # or else its host may be dead
-        untried = set(self._health.usable) - self._reporting() - self._failed
-        return bool(untried) and len(self._failed) < enough
+        return self._has_untried_worker and len(self._failed) < enough
 
     def _reporting(self) -> set[str]:
         return {watch.worker for watch in self._watches.values()}

@@ -32,7 +32,7 @@ def workers_that_help(busy: int, ready: int, behind: int, is_full: bool) -> int:
     it has taken them all, the pool grows as fast as the leases do.
     """
     spares = (LEAP - 1) * busy if is_full else 1 + busy // 4
-    return busy + ready + min(behind, spares)
+    return busy + ready + max(0, min(behind, spares))
 
 
 class WorkerSupply:
@@ -135,17 +135,16 @@ class WorkerSupply:
         self, tasks: Collection[RunningTask], progress: Progress, now: float
     ) -> tuple[int, int]:
         """Those that could begin at once, and those that wait for a host which may take more."""
-        queued = Counter(self._pending.count_by_host())
         stalled = Counter(
             task.partition.main_host
             for task in tasks
             if task.has_begun and self._idle_since.get(task.worker or "", now) < now - _FULL_FOR
         )
-        untouched = queued.keys() - {None, *(task.partition.main_host for task in tasks)}
-        queued.subtract(untouched)
-        ready = len(untouched) + sum(task.worker is None for task in tasks)
-        if not stalled[None]:  # or else partitions of many hosts wait for each other's leases
-            ready += queued.pop(None, 0)
-        fixed = {host.name for host in progress.hosts if host.bound in _FIXED_BOUNDS}
-        behind = stalled + queued
-        return ready, sum(count for host, count in behind.items() if host not in fixed)
+        queued = self._pending.count_by_host()
+        # Partitions of many hosts can all run at once, unless they wait for each other's leases.
+        ready = 0 if stalled[None] else queued.pop(None, 0)
+        ready += sum(task.worker is None for task in tasks)
+        untouched = len(queued) - len(queued.keys() & {task.partition.main_host for task in tasks})
+        fixed = (host.name for host in progress.hosts if host.bound in _FIXED_BOUNDS)
+        behind = stalled.total() + sum(queued.values()) - untouched
+        return ready + untouched, behind - sum(stalled[h] + queued.get(h, 0) for h in fixed)
