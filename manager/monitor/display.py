@@ -73,10 +73,8 @@ class Display:
         """Yields between its steps, so that tasks need not wait for all of them."""
         now, has_said_relaying = time.monotonic(), self.live.account.relays_tars
         self._next_update = now + max(_PERIOD, _PERIOD_PER_TASK * len(snapshot.tasks))
-        for progress in self._monitor.observe(snapshot, now):  # noqa: B007
-            yield
-        assert progress
-        self.live.progress = progress
+        progress = self.live.progress = yield from self._monitor.observe(snapshot, now)
+        yield
         self.live.account.add(progress, now - (self._updated_at or now))
         self._updated_at = now
         self.live.write(self._live_file)

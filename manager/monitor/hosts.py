@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
 
 from flowdc.manager.monitor.bounds import host_reason
@@ -15,6 +15,7 @@ from flowdc.settings import Settings
 from flowdc.settings.published import strictest
 
 _HOSTS_FOLLOWED = 200
+_TASKS_PER_STEP = 500
 _HANDOVER = 3.0  # seconds for which a bound stands while one task passes the host to the next
 SETTLED_AFTER = 10.0  # seconds of fetching, until which a rate may be only PARC's slow start
 _NO_LIMITS = (None, HostBound.SEARCH, HostBound.WORKER)
@@ -52,19 +53,21 @@ class HostMonitor:
 
     def observe(
         self, snapshot: Snapshot, earlier: Mapping[str, TaskState], seconds: float
-    ) -> list[HostStatus]:
+    ) -> Generator[None, None, list[HostStatus]]:
         """The hosts, those that finish last first. `earlier` has the tasks of `seconds` ago."""
+        largest = dict((yield from self._rows_left(snapshot)))
+        yield
         ended: Counter[str] = Counter()
         senders: defaultdict[str, list[HostProgress]] = defaultdict(list)
         for task in snapshot.tasks:
-            before = earlier[task.name].hosts if task.name in earlier else {}
-            for name, host in task.hosts.items():
-                if host.bound and not task.is_cut_off:
-                    senders[name].append(host)
-                if name in before:
-                    ended[name] += host.done - before[name].done
+            for name in (hosts := task.hosts).keys() & largest.keys():
+                if hosts[name].bound and not task.is_cut_off:
+                    senders[name].append(hosts[name])
+                if task.name in earlier and (before := earlier[task.name].hosts.get(name)):
+                    ended[name] += hosts[name].done - before.done
+        yield
         known, self._hosts = self._hosts, {}
-        for name, rows_left in self._rows_left(snapshot):
+        for name, rows_left in largest.items():
             followed = self._hosts[name] = known.get(name) or _Host(rows_left)
             # Reports miss a task's last rows, and the rows left miss those that an eviction undid.
             followed.observe(
@@ -74,19 +77,23 @@ class HostMonitor:
         statuses = map(self._status, self._hosts, self._hosts.values())
         return sorted(statuses, key=time_needed, reverse=True)
 
-    def _rows_left(self, snapshot: Snapshot) -> list[tuple[str, int]]:
+    def _rows_left(self, snapshot: Snapshot) -> Generator[None, None, list[tuple[str, int]]]:
         starting: Counter[int] = Counter()
-        rows: Counter[str] = Counter()
+        rows: defaultdict[str, int] = defaultdict(int)
         begun: dict[int, Shares] = {}
-        for task in snapshot.tasks:
+        for number, task in enumerate(snapshot.tasks, 1):
+            if not number % _TASKS_PER_STEP:
+                yield
             rows_left = task.rows - task.done
             if host_rows := {name: host.left for name, host in task.hosts.items()}:
-                rows.update(host_rows)
+                for name, left in host_rows.items():
+                    rows[name] += left
                 total = max(1, rows_left, sum(host_rows.values()))
                 begun[task.partition] = {name: n / total for name, n in host_rows.items()}
             else:  # it has not reported yet, or has sealed its shard and will give the rest back
                 starting[task.partition] += rows_left
         self._waiting_rows.update(snapshot.waiting, snapshot.changed, starting, begun)
+        yield
         return self._waiting_rows.largest(_HOSTS_FOLLOWED, rows)
 
     def _status(self, name: str, host: _Host) -> HostStatus:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Generator
 
 from flowdc.manager.monitor import bounds
 from flowdc.manager.monitor.hosts import SETTLED_AFTER, HostMonitor, time_needed
@@ -43,8 +43,8 @@ class Monitor:
     def on_task_ended(self, task: TaskState) -> None:
         self._workers.on_task_ended(task)
 
-    def observe(self, snapshot: Snapshot, now: float) -> Iterator[Progress | None]:
-        """Yields None between its steps, where the caller may do other work, then the result."""
+    def observe(self, snapshot: Snapshot, now: float) -> Generator[None, None, Progress]:
+        """Yields between its steps, so that the caller can do other work meanwhile."""
         done, seconds = snapshot.reasons.total(), 0.0
         if self._observed_at is not None and not self._is_paused:
             seconds = now - self._observed_at
@@ -52,15 +52,17 @@ class Monitor:
             self._byte_rate.add(snapshot.item_bytes - self._bytes, seconds)
             if self._tasks:  # the wait for the first worker says nothing of the speed
                 self._steady_rate.add(done - self._done, seconds)
-        hosts = [] if self._are_copies else self._hosts.observe(snapshot, self._tasks, seconds)
-        yield None
-        workers = self._workers.observe(snapshot, self._tasks, seconds, self._is_paused)
-        yield None
+        hosts: list[HostStatus] = []
+        if not self._are_copies:
+            hosts = yield from self._hosts.observe(snapshot, self._tasks, seconds)
+        yield
+        workers = yield from self._workers.observe(snapshot, self._tasks, seconds, self._is_paused)
+        yield
         self._observed_at, self._done, self._bytes = now, done, snapshot.item_bytes
         self._tasks = {task.name: task for task in snapshot.tasks if task.progress}
         seconds_left = self._seconds_left(snapshot.rows - done, hosts)
         bound = self._bound(snapshot, hosts, seconds_left, now)
-        yield Progress(
+        return Progress(
             rows=snapshot.rows,
             done=done,
             reasons={str(reason): count for reason, count in snapshot.reasons.items()},

@@ -10,7 +10,7 @@ from flowdc.protocol.network import Reach
 from flowdc.protocol.progress import HostProgress
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class TaskState:
     name: str
     partition: int
@@ -43,7 +43,7 @@ class TaskState:
         return self.progress is not None and self.progress.network.reach is Reach.DOWN
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class WorkerState:
     name: str
     # Why it gets no task, as a clause: "set aside for 60 s: it reaches no host". Leave it out

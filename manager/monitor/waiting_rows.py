@@ -59,12 +59,14 @@ class WaitingRows:
                     )
         self._begun, self._starting = dict(begun), starting
 
-    def largest(self, count: int, running: Counter[str]) -> list[tuple[str, int]]:
+    def largest(self, count: int, running: Mapping[str, int]) -> list[tuple[str, int]]:
         """The hosts with the most rows, if those that are `running` count too."""
         with self._lock:
             hosts = heapq.nlargest(count, self._rows, key=self._rows.__getitem__)
-            rows = {h: running.get(h, 0) + self._rows.get(h, 0) for h in [*running, *hosts]}
-        return [(host, left) for host, left in Counter(rows).most_common(count) if left > 0]
+            rows = {
+                host: running.get(host, 0) + self._rows.get(host, 0) for host in (*running, *hosts)
+            }
+        return [(h, rows[h]) for h in heapq.nlargest(count, rows, rows.__getitem__) if rows[h] > 0]
 
     def start_reading(self, partitions: list[int]) -> threading.Thread:
         def read() -> None:

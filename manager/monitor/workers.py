@@ -1,13 +1,15 @@
 """Each worker's rate and failures, and why it is idle."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
 
 from flowdc.manager.monitor.progress import PAUSED, WorkerStatus
 from flowdc.manager.monitor.rates import RECENT_WINDOW, Rate
 from flowdc.manager.monitor.snapshot import Snapshot, TaskState, WorkerState
 from flowdc.protocol.progress import HostBound
+
+_WORKERS_PER_STEP = 100
 
 
 @dataclass
@@ -40,17 +42,20 @@ class WorkerMonitor:
 
     def observe(
         self, snapshot: Snapshot, earlier: Mapping[str, TaskState], seconds: float, is_paused: bool
-    ) -> list[WorkerStatus]:
+    ) -> Generator[None, None, list[WorkerStatus]]:
         states = {state.name: state for state in snapshot.worker_states}
         running, ended = _by_worker(list(snapshot.tasks)), _by_worker(self._ended)
         states = {name: WorkerState(name) for name in running} | states
         self._workers = {name: self._workers.get(name) or _Worker() for name in sorted(states)}
         self._ended = []
+        is_one_starting = any(task.worker is None for task in snapshot.tasks)
         statuses = []
-        for name, worker in self._workers.items():
+        for number, (name, worker) in enumerate(self._workers.items()):
+            if not number % _WORKERS_PER_STEP:
+                yield
             worker.observe(running[name] + ended[name], earlier, seconds)
             idle = PAUSED if is_paused else states[name].idle_reason
-            idle = idle or _why_idle(running[name], snapshot)
+            idle = idle or _why_idle(running[name], snapshot, is_one_starting)
             statuses.append(
                 WorkerStatus(
                     name=name,
@@ -73,11 +78,11 @@ def _by_worker(tasks: list[TaskState]) -> defaultdict[str, list[TaskState]]:
     return groups
 
 
-def _why_idle(tasks: list[TaskState], snapshot: Snapshot) -> str | None:
+def _why_idle(tasks: list[TaskState], snapshot: Snapshot, is_one_starting: bool) -> str | None:
     if snapshot.is_offline:
         return "the network is down"
     if not tasks:
-        if any(task.worker is None for task in snapshot.tasks):
+        if is_one_starting:
             return "its next task is starting"
         if snapshot.waiting:
             return "the partitions left are for hosts that other workers keep at their limit"

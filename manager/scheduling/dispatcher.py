@@ -32,7 +32,7 @@ _TICK = 0.25
 _STOP_PATIENCE = 4.0
 _DELIVERY_PATIENCE = 22.0  # more, while shards are on their way; SLURM kills a job after 30 s
 # A round of the loop looks at every task, so with thousands it must not follow each event.
-_ROUND_PER_TASK, _LONGEST_ROUND = 0.00025, 0.9  # seconds
+_ROUND_PER_TASK, _LONGEST_ROUND = 0.0004, 0.9  # seconds
 # Each task has a socket here, and each worker one in TaskVine's process, which inherits the limit.
 _CLUSTERS_TASKS, _SPARE_FILES = 32_000, 64
 
@@ -272,7 +272,8 @@ class Dispatcher:
         reasons = self._pending.reasons.copy()
         for task in self._running.tasks.values():
             if task.progress and not task.partition.is_audit:
-                reasons.update(task.progress.reasons)
+                for reason, count in task.progress.reasons.items():
+                    reasons[reason] += count
         return +reasons
 
     def _snapshot_steps(self) -> Iterator[None]:

@@ -6,7 +6,7 @@ from flowdc.protocol.progress import MAX_HOSTS_REPORTED, Reporting
 
 _REPORTS_PER_SECOND, _READINGS_PER_SECOND, _HOSTS_PER_SNAPSHOT = 500, 4000, 4000
 _TASKS_TICK = 0.25
-_LONGEST_PERIOD = 2.0  # well within the patience with a task that reaches no host
+_LONGEST_PERIOD = 3.0  # within the patience with a task that reaches no host
 _LEAST_HOSTS = 2
 
 

@@ -55,7 +55,11 @@ def monitor(shares=None, **options):
 
 
 def observe(monitor, snapshot, now):
-    return list(monitor.observe(snapshot, now))[-1]
+    steps = monitor.observe(snapshot, now)
+    with pytest.raises(StopIteration) as ended:
+        while True:
+            next(steps)
+    return ended.value.value
 
 
 def follow(monitor, snapshot_at, start=0, end=20):
