@@ -9,7 +9,6 @@ import socket
 import tempfile
 import time
 from collections.abc import Callable
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -205,9 +204,8 @@ class _Task:
         writer, runtime, work = self._writer, self._runtime, self._work
         is_busy, now = runtime.is_busy(), time.monotonic()
         if now >= self._next_host_report:
-            report, self._next_host_report = work.report(), now + REPORT_PERIOD
-            hosts = dict(islice(report.hosts.items(), self._reporting.hosts))
-            self._host_report = dataclasses.replace(report, hosts=hosts)
+            self._host_report = work.report().shortened(self._reporting.hosts)
+            self._next_host_report = now + REPORT_PERIOD
         if has_readings := now >= self._read_at + self._reporting.readings_period:
             self._read_at = now
         progress = Progress(

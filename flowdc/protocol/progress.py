@@ -1,6 +1,6 @@
 """What a task reports of its hosts and of its own load, from which the manager finds bounds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 REPORT_PERIOD = 1.0  # seconds between a task's reports
@@ -48,3 +48,9 @@ class TaskReport:
     hosts: dict[str, HostProgress]
     disk_wait: float = 0.0  # the share of the period that the process spent blocked on writes
     is_link_full: bool = False  # the machine's link, or its router, holds requests back
+
+    def shortened(self, count: int) -> "TaskReport":
+        """Its first hosts, and one that is being fetched, lest the task seem to stand idle."""
+        hosts = list(self.hosts.items())
+        fetched = [pair for pair in hosts if pair[1].bound not in (None, HostBound.WAIT)]
+        return replace(self, hosts=dict(hosts[:count] + fetched[:1]))

@@ -26,6 +26,7 @@ _FIRST_LINE_AFTER, _LINE_PERIOD, _DETAIL_PERIOD = 2.0, 10.0, 60.0
 _HOSTS_SHOWN, _WORKERS_SHOWN, _CAUSES_SHOWN = 3, 6, 3
 _ALARM_ROWS = 50
 _ALARM_PERIOD = 600.0
+_UNSEEN = contextlib.suppress(OSError)  # a closed terminal or a full log must not end the run
 
 
 class Display:
@@ -49,10 +50,10 @@ class Display:
 
     def notify(self, text: str) -> None:
         text = printable_lines(text)
-        if self._screen:
-            self._screen.console.print(text, markup=False, highlight=False, soft_wrap=True)
-        else:
-            with contextlib.suppress(OSError):  # a closed pipe or a full log must not end the run
+        with _UNSEEN:
+            if self._screen:
+                self._screen.console.print(text, markup=False, highlight=False, soft_wrap=True)
+            else:
                 print(text, file=sys.stderr, flush=True)
 
     def begin_stage(self, are_copies: bool) -> None:
@@ -88,7 +89,8 @@ class Display:
                 "share. With --upload, and access to the storage, they go straight there."
             )
         if sys.stderr.isatty():
-            self._draw(progress)
+            with _UNSEEN:
+                self._draw(progress)
         else:
             self._log(progress, now)
 
@@ -99,7 +101,8 @@ class Display:
             account = self.live.account if self.live.account.bounds else self._earlier_account
             LiveState(account=account).write(self._live_file)
         if self._screen:
-            self._screen.stop()
+            with _UNSEEN:
+                self._screen.stop()
             self._screen = None
 
     def _new_monitor(self, are_copies: bool) -> Monitor:

@@ -6,7 +6,7 @@ import pytest
 
 from flowdc.manager.scheduling.reporting import reporting_for
 from flowdc.protocol.messages import Progress, WindDown
-from flowdc.protocol.progress import Reporting
+from flowdc.protocol.progress import HostBound, HostProgress, Reporting, TaskReport
 from tests.support.fake_engine import FakeEngine, until
 
 
@@ -19,6 +19,12 @@ def test_thousands_report_less_but_never_seem_silent():
     reporting = reporting_for(2000, 500_000, 60)
     assert 2000 / reporting.period <= 1000 and 500_000 / reporting.readings_period <= 4000
     assert reporting_for(2000, 0, 2).period <= 0.5
+
+
+def test_a_shortened_report_still_shows_that_the_task_is_at_work():
+    bounds = {"a": HostBound.WAIT, "b": None, "c": None, "d": HostBound.QUEUE, "e": HostBound.QUEUE}
+    report = TaskReport({host: HostProgress(0, 9, bound) for host, bound in bounds.items()})
+    assert list(report.shortened(2).hosts) == ["a", "b", "d"]
 
 
 def test_running_tasks_hear_how_much_to_report(run, monkeypatch):
