@@ -100,13 +100,13 @@ class RemoteReader:
         if start >= (end := min(start + size, tar.size)):
             return b""
         if self.fits_cache:
-            return self._from_pages(tar, start, end, _REMOTE_BLOCK)
+            return bytes(self._from_pages(tar, start, end, _REMOTE_BLOCK))
         content = self.cache.get(key := self._key(tar, start, end))
         if content is None or len(content) != end - start:
             self.cache.put(key, content := self._fetch(tar, start, end))
         return content
 
-    def read_run(self, tar: TarFile, start: int, size: int) -> bytes:
+    def read_run(self, tar: TarFile, start: int, size: int) -> bytes | memoryview:
         """As `read`, for a run of many samples, around which little else is fetched."""
         if start >= (end := min(start + size, tar.size)):
             return b""
@@ -118,7 +118,7 @@ class RemoteReader:
     def close_files(self) -> None:
         """It keeps none open."""
 
-    def _from_pages(self, tar: TarFile, start: int, end: int, alignment: int) -> bytes:
+    def _from_pages(self, tar: TarFile, start: int, end: int, alignment: int) -> bytes | memoryview:
         """The pages that the cache lacks come in one request, widened to `alignment`."""
         parts: dict[int, bytes | memoryview] = {}
         missing = []
@@ -138,6 +138,8 @@ class RemoteReader:
                 if page in parts:
                     parts[page] = content[max(start - page, 0) : end - page]
             self.cache.put_all(entries)
+            if first <= start and end <= stop:
+                return fetched[start - first : end - first]
         return b"".join(parts.values())
 
     def _key(self, tar: TarFile, start: int, end: int) -> str:

@@ -13,6 +13,7 @@ from flowdc.loaders.shards.index import Ids, ShardIndex
 from flowdc.loaders.shards.readers import Reader, TarFile
 
 SpanKey = tuple[str, str, int]  # a tar's path and version, and a sample's offset in it
+Run = Mapping[int, bytes | memoryview]  # neighbouring samples, by their offsets
 
 # The bytes travel beside `dataset[index]` and not through it, so that a subclass which overrides
 # `__getitem__` works with read-ahead too.
@@ -79,20 +80,20 @@ class StoredShard:
                 self.memory.put((self.tar, start), span)
         return span
 
-    def read_run(self, starts: list[int], sizes: list[int]) -> dict[int, bytes]:
-        """Neighbouring samples by offset, in one request. Those that the tar lacks are left out."""
+    def read_run(self, starts: list[int], sizes: list[int]) -> Run:
+        """Neighbouring samples, in one request. Those that the tar lacks are left out."""
         memory, first = self.memory, starts[0]
         if memory is not None:
             held = {start: span for start in starts if (span := memory.get((self.tar, start)))}
             if len(held) == len(starts):
                 return held
-        run = self.reader.read_run(self.tar, first, starts[-1] + sizes[-1] - first)
+        run = memoryview(self.reader.read_run(self.tar, first, starts[-1] + sizes[-1] - first))
         spans = {
             start: run[start - first : start - first + size]
             for start, size in zip(starts, sizes, strict=True)
             if start - first + size <= len(run)
         }
         if memory is not None:
-            for start, span in spans.items():
-                memory.put((self.tar, start), span)
+            for start, view in spans.items():
+                memory.put((self.tar, start), bytes(view))
         return spans

@@ -13,13 +13,13 @@ import numpy as np
 
 from flowdc.errors import StorageError
 from flowdc.loaders.shards.index import Ids
-from flowdc.loaders.shards.stored import SpanKey, StoredShard
+from flowdc.loaders.shards.stored import Run, SpanKey, StoredShard
 from flowdc.loaders.streams.orders import Draw
 
 log = logging.getLogger(__name__)
 
 Spans = dict[SpanKey, bytes]
-_Fetched = dict[int, tuple[SpanKey, Future[dict[int, bytes]]]]  # by sample
+_Fetched = dict[int, tuple[SpanKey, Future[Run]]]  # by sample
 
 _THREADS = 16
 _MAX_GAP = 256 << 10  # unwanted bytes between two samples that cost less than another request
@@ -68,7 +68,7 @@ def _spans_of(indices: list[int], windows: list[int], fetched: dict[int, _Fetche
         if found := fetched[window].get(index):  # or else the sample has been removed
             key, run = found
             if span := run.result().get(key[-1]):
-                spans[key] = span
+                spans[key] = bytes(span)
     return spans
 
 
@@ -101,7 +101,7 @@ def _runs(starts: list[int], sizes: list[int]) -> Iterator[slice]:
     yield slice(first, len(starts))
 
 
-def _read(shard: StoredShard, starts: list[int], sizes: list[int]) -> dict[int, bytes]:
+def _read(shard: StoredShard, starts: list[int], sizes: list[int]) -> Run:
     try:
         return shard.read_run(starts, sizes)
     except (OSError, StorageError) as error:
