@@ -236,7 +236,7 @@ class DataStream(Loader[tuple[Epoch, int]]):
         if self._named_shuffle:  # a checkpoint's other order holds only until its epoch ends
             self.shuffle = self._named_shuffle
         if self._follow and isinstance(dataset := self.dataset, ShardDataset):
-            agreed = ranks.seen_by_all(dataset.available_shards(), schedule.world_size)
+            agreed = ranks.seen_by_all(dataset._shards_on_offer(), schedule.world_size)
             if (grown := dataset.with_shards(agreed)) is not dataset:
                 reader = dataclasses.replace(self._reader, dataset=grown)
                 self._use(reader, weigh(grown, *self._weighting))
