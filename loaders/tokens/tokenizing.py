@@ -28,6 +28,7 @@ class ClassicAdapter:
         self.tokenizer = copy.deepcopy(tokenizer)
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
+        self.added_tokens = self.tokenizer.get_added_tokens_decoder()
 
     def tokenize(
         self, texts: list[str], specials_as_text: bool, threads: bool = False
@@ -46,6 +47,7 @@ class CompiledAdapter:
     def __init__(self, tokenizer: Any) -> None:
         editable = isinstance(tokenizer, tokenizers.Tokenizer)
         self.tokenizer = tokenizer.compile() if editable else tokenizer
+        self.added_tokens = self.tokenizer.added_tokens
         self._marking = None
         # The stretches between added tokens are tokenized apart. Only a normalizer can tell such
         # a stretch from a whole text.

@@ -3,7 +3,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowdc.loaders.tokens.tokenizing import adapt
-from tests.support.tokens import ids_of, make_tokenizer
+from tests.support.tokens import (
+    EOS,
+    LOSSLESS,
+    VOCABULARY,
+    ids_of,
+    json_source,
+    make_loader,
+    make_tokenizer,
+    rows_of,
+    spelled,
+)
 
 MERGES = [("a", "b"), (" ", "a"), (" ", " ")]
 SPLIT = {"type": "Split", "behavior": "Isolated", "invert": False}
@@ -42,3 +52,13 @@ def test_takes_a_compiled_tokenizer():
     tokenizer = TOKENIZERS["plain"]
     ids, _ = adapt(tokenizer.compile()).tokenize(["ab a"], specials_as_text=False)
     assert ids.tolist() == ids_of("ab a", tokenizer)
+
+
+def test_a_special_token_that_the_model_itself_knows_is_spelled_out_too(tmp_path):
+    vocabulary = [[token, -1.0] for token in VOCABULARY]
+    tokenizer = make_tokenizer(model={"type": "Unigram", "unk_id": 4, "vocab": vocabulary})
+    texts = ["a", "<|eos|>b<|eos|><|bos|>", "c"]
+    loader = make_loader(json_source(tmp_path, texts), tokenizer=tokenizer, seq_len=1, **LOSSLESS)
+    targets = [row[1][0] for row in rows_of(loader)]
+    assert targets.count(EOS) == 3
+    assert "a" + spelled(targets) == "<|eos|>".join([*texts, ""])
