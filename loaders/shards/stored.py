@@ -13,7 +13,7 @@ from flowdc.loaders.shards.index import Ids, ShardIndex
 from flowdc.loaders.shards.readers import Reader, TarFile
 
 SpanKey = tuple[str, str, int]  # a tar's path and version, and a sample's offset in it
-Run = Mapping[int, bytes | memoryview]  # neighbouring samples, by their offsets
+Run = Callable[[int, int], bytes]  # gives the span at an offset, as far as the tar has it
 
 # The bytes travel beside `dataset[index]` and not through it, so that a subclass which overrides
 # `__getitem__` works with read-ahead too.
@@ -81,19 +81,19 @@ class StoredShard:
         return span
 
     def read_run(self, starts: list[int], sizes: list[int]) -> Run:
-        """Neighbouring samples, in one request. Those that the tar lacks are left out."""
+        """Neighbouring samples, in one request. Each is copied out only when it is needed."""
         memory, first = self.memory, starts[0]
         if memory is not None:
             held = {start: span for start in starts if (span := memory.get((self.tar, start)))}
             if len(held) == len(starts):
-                return held
-        run = memoryview(self.reader.read_run(self.tar, first, starts[-1] + sizes[-1] - first))
-        spans = {
-            start: run[start - first : start - first + size]
-            for start, size in zip(starts, sizes, strict=True)
-            if start - first + size <= len(run)
-        }
+                return lambda start, size: held[start]
+        content = self.reader.read_run(self.tar, first, starts[-1] + sizes[-1] - first)
+
+        def run(start: int, size: int) -> bytes:
+            return bytes(content[start - first : start - first + size])
+
         if memory is not None:
-            for start, view in spans.items():
-                memory.put((self.tar, start), bytes(view))
-        return spans
+            for start, size in zip(starts, sizes, strict=True):
+                if len(span := run(start, size)) == size:
+                    memory.put((self.tar, start), span)
+        return run

@@ -8,6 +8,7 @@ import logging
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -19,11 +20,19 @@ from flowdc.loaders.streams.orders import Draw
 log = logging.getLogger(__name__)
 
 Spans = dict[SpanKey, bytes]
-_Fetched = dict[int, tuple[SpanKey, Future[Run]]]  # by sample
 
 _THREADS = 16
 _MAX_GAP = 256 << 10  # unwanted bytes between two samples that cost less than another request
 _MAX_RUN = 8 << 20
+
+
+@dataclass(frozen=True)
+class _Fetched:
+    """This rank's part of a window."""
+
+    indices: Ids  # its samples, in rising order
+    places: Ids  # for each: its run's number, or -1 if it has been removed; its offset; its size
+    runs: list[tuple[StoredShard, Future[Run | None]]] = field(default_factory=list)
 
 
 def read_ahead(
@@ -42,8 +51,8 @@ def read_ahead(
             indices = np.unique(np.concatenate(wanted.pop(window)))
             fetched[window] = _fetch(pool, shards, first_samples, indices)
         while waiting and max(waiting[0][1]) < newest - 1:
-            draw, windows = waiting.popleft()
-            yield draw, _spans_of(draw.indices.tolist(), windows, fetched)
+            draw, _ = waiting.popleft()
+            yield draw, _spans_of(draw, fetched)
         needed = min(waiting[0][1]) if waiting else newest
         for window in [window for window in fetched if window < needed]:
             del fetched[window]
@@ -62,31 +71,36 @@ def read_ahead(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _spans_of(indices: list[int], windows: list[int], fetched: dict[int, _Fetched]) -> Spans:
+def _spans_of(draw: Draw, fetched: dict[int, _Fetched]) -> Spans:
+    assert draw.windows is not None
     spans = {}
-    for index, window in zip(indices, windows, strict=True):
-        if found := fetched[window].get(index):  # or else the sample has been removed
-            key, run = found
-            if span := run.result().get(key[-1]):
-                spans[key] = bytes(span)
+    for number in set(draw.windows.tolist()):
+        window = fetched[number]
+        lines = np.searchsorted(window.indices, draw.indices[draw.windows == number])
+        for run_number, start, size in window.places[lines].tolist():
+            if run_number >= 0:
+                shard, future = window.runs[run_number]
+                if (run := future.result()) and len(span := run(start, size)) == size:
+                    spans[shard.span_key(start)] = span
     return spans
 
 
 def _fetch(
     pool: ThreadPoolExecutor, shards: Sequence[StoredShard], first_samples: Ids, indices: Ids
 ) -> _Fetched:
-    fetched: _Fetched = {}
+    fetched = _Fetched(indices, np.full((len(indices), 3), -1))
     numbers = np.searchsorted(first_samples, indices, "right") - 1
     for number in np.unique(numbers).tolist():
-        own = indices[numbers == number]
-        for shard, places, lines in shards[number].homes(own - first_samples[number]):
+        own = np.flatnonzero(numbers == number)
+        for shard, found, lines in shards[number].homes(indices[own] - first_samples[number]):
             starts, sizes = shard.index.spans(lines)
             order = np.argsort(starts)
-            samples, offsets, lengths = (v[order].tolist() for v in (own[places], starts, sizes))
+            samples, starts, sizes = own[found][order], starts[order], sizes[order]
+            fetched.places[samples, 1], fetched.places[samples, 2] = starts, sizes
+            offsets, lengths = starts.tolist(), sizes.tolist()
             for run in _runs(offsets, lengths):
-                future = pool.submit(_read, shard, offsets[run], lengths[run])
-                for sample, offset in zip(samples[run], offsets[run], strict=True):
-                    fetched[sample] = shard.span_key(offset), future
+                fetched.places[samples[run], 0] = len(fetched.runs)
+                fetched.runs.append((shard, pool.submit(_read, shard, offsets[run], lengths[run])))
     return fetched
 
 
@@ -101,10 +115,10 @@ def _runs(starts: list[int], sizes: list[int]) -> Iterator[slice]:
     yield slice(first, len(starts))
 
 
-def _read(shard: StoredShard, starts: list[int], sizes: list[int]) -> Run:
+def _read(shard: StoredShard, starts: list[int], sizes: list[int]) -> Run | None:
     try:
         return shard.read_run(starts, sizes)
     except (OSError, StorageError) as error:
         # Each sample is then read when its batch is made, so that an error is raised in its place.
         log.info("Could not read ahead in %s: %s", shard.path, error)
-        return {}
+        return None
