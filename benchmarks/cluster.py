@@ -35,7 +35,7 @@ import pyarrow as pa
 import uvloop
 
 from benchmarks.planning import write_manifest
-from benchmarks.simulated_tasks import SCRIPT, SCRIPT_VARIABLE, Script
+from benchmarks.simulated_tasks import SCRIPT, SCRIPT_VARIABLE, SHARDS, Script
 from benchmarks.support import measure, print_table, program
 from flowdc.background import spawn
 from flowdc.format.names import INFO_FILE
@@ -122,26 +122,28 @@ class TimedDispatcher(Dispatcher):
         self.pauses.append(time.thread_time() - began)
 
 
-def make_dataset(folder: Path, partitions: int) -> None:
-    """In `folder`, the dataset `out`, and a sealed `shard` of its partitions' rows."""
+def make_shard(folder: WorkFolder, table: pa.Table, partition: Partition) -> None:
+    shard = ShardWriter(folder, Provenance(0, 0, "", 0.0), partition, "image", "webdataset")
+    with contextlib.closing(shard):
+        for row in range(_ROWS):
+            digest = hashlib.sha256(body := f"{folder.path.name} {row}".encode()).hexdigest()
+            shard.add_success(row, Item(body, "image/jpeg", digest), History(1, 200))
+        shard.flush()
+    seal(folder, table, _SETTINGS, {})
+
+
+def make_dataset(script: Script, partitions: int) -> None:
     urls = [f"https://images-{row % _HOSTS}.example/photos/{row}.jpg" for row in range(_ROWS)]
-    with planned_dataset(pa.table({"url": urls}), folder / "out", _SETTINGS) as planned:
-        writer, shard = planned.writer, WorkFolder(folder / "shard")
+    with planned_dataset(pa.table({"url": urls}), script.folder / "out", _SETTINGS) as planned:
+        writer = planned.writer
         table = read_partition(first := writer.partition_path(0))
-        provenance, partition = Provenance(0, 0, "", 0.0), Partition(table, writer.info.columns)
-        with contextlib.closing(
-            ShardWriter(shard, provenance, partition, "image", "webdataset")
-        ) as tar:
-            for row in range(_ROWS):
-                digest = hashlib.sha256(body := b"%d" % row).hexdigest()
-                tar.add_success(row, Item(body, "image/jpeg", digest), History(1, 200))
-            tar.flush()
-        seal(shard, table, _SETTINGS, {})
+        for index in range(SHARDS):
+            make_shard(script.shard(index), table, Partition(table, writer.info.columns))
         for index in range(1, partitions):
             writer.partition_path(index).symlink_to(first)
         PlanDigests([file_digest(first)] * partitions).save(writer.state.plan)
-        # As in a crawl, a quarter of the partitions are mostly of one host, two to a host.
-        hosts = [f"large-{n // 8}.example" if n % 4 == 0 else None for n in range(partitions)]
+        # As in a crawl, the first quarter of the partitions each have a main host.
+        hosts = [f"large-{n}.example" if 4 * n < partitions else None for n in range(partitions)]
         plan = replace(writer.plan, partitions=[PlannedPartition(_ROWS, host) for host in hosts])
         save_plan(plan, writer.state.plan)
         info = replace(writer.info, partition_rows=[_ROWS] * partitions)
@@ -175,7 +177,8 @@ def run_manager(script: Script, partitions: int, watch: Watcher[T]) -> T:
         return watching.result()
 
     trim_startup()
-    make_dataset(folder := script.shard.parent, partitions)
+    make_dataset(script, partitions)
+    folder = script.folder
     with writing(folder / "out", _SETTINGS) as writer, contextlib.closing(Display(writer)) as shown:
         open_audit(writer, has_rows_to_fetch=True)
         return uvloop.run(run(writer, shown))
@@ -259,9 +262,7 @@ def main(argv: list[str] | None = None) -> None:
 
     def scripted(function: Callable[..., T], script: Script, *arguments: object) -> T:
         with tempfile.TemporaryDirectory() as folder:
-            return in_new_process(
-                function, replace(script, shard=Path(folder, "shard")), *arguments
-            )
+            return in_new_process(function, replace(script, folder=Path(folder)), *arguments)
 
     crawl = Script(args.tasks, _HOSTS, False, args.task_seconds, 25_000)
     scripts = {"crawl": crawl, "shared": replace(crawl, are_hosts_shared=True)}

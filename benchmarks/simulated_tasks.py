@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import random
 import signal
 import time
 from collections import deque
@@ -29,6 +28,7 @@ from flowdc.worker.http.client import SOURCE_ADDRESS_VARIABLE
 from flowdc.worker.process.control_channel import SocketChannel, open_channel
 
 SCRIPT_VARIABLE = "FLOWDC_BENCHMARK_SCRIPT"
+SHARDS = 5  # different ones: as many as the audit reviews together
 
 _TICK = 0.25
 _MEMORY = HostQueue(Policy(), now=0).remember(0)
@@ -43,7 +43,11 @@ class Script:
     seconds: float  # that a task takes
     item_bytes: int
     relays_tars: bool = False  # or else they count as written to a shared disk
-    shard: Path = Path()  # a sealed one, which each task hands in as its own
+    folder: Path = Path()
+
+    def shard(self, partition: int) -> WorkFolder:
+        """A sealed one, which the partition's task hands in as its own."""
+        return WorkFolder(self.folder / f"shard-{partition % SHARDS}")
 
 
 SCRIPT = Codec[Script](Script)
@@ -56,7 +60,8 @@ class _Task:
         self, script: Script, request: RunTask, channel: SocketChannel, age: float
     ) -> None:
         self._script, self._request, self._channel = script, request, channel
-        self._summary = decode_summary(WorkFolder(script.shard).summary.read_bytes())
+        self._shard = script.shard(request.spec.partition)
+        self._summary = decode_summary(self._shard.summary.read_bytes())
         self._began = time.monotonic() - age * script.seconds
         owner = "all" if script.are_hosts_shared else request.spec.partition
         self._left = deque(f"images-{n}.site-{owner}.example" for n in range(script.hosts))
@@ -79,6 +84,8 @@ class _Task:
                 tar.truncate(self._rows * self._script.item_bytes)
                 await self._channel.hand_over({"tar": tar})
             return TaskExit.EVICTED
+        if listening.done():
+            return TaskExit.DONE
         self._channel.send(Sealed(0, wants_number=True))
         self._hand_in(await self._stem)
         return TaskExit.DONE
@@ -97,8 +104,10 @@ class _Task:
                     self._reporting = message
                 case Numbered(stem):
                     self._stem.set_result(stem)
-                case Stop() | WindDown():
+                case WindDown():
                     self._is_ending = True
+                case Stop():
+                    return
 
     def _release(self, host: str) -> None:
         is_watched, release = self._is_watched.pop(host, None), Release(host, _MEMORY, _NOTES)
@@ -128,7 +137,7 @@ class _Task:
     def _hand_in(self, stem: str) -> None:
         spec, folder = self._request.spec, WorkFolder(self._request.folder)
         folder.path.mkdir()
-        folder.ledger.write_bytes(WorkFolder(self._script.shard).ledger.read_bytes())
+        folder.ledger.write_bytes(self._shard.ledger.read_bytes())
         summary = replace(self._summary, partition=spec.partition, generation=spec.generation)
         folder.summary.write_bytes(encode_summary(numbered(summary, stem)))
         folder.uploaded_mark.touch()
@@ -137,7 +146,7 @@ class _Task:
 async def _serve(script: Script) -> None:
     reader, writer = await asyncio.open_connection(sock=parent_socket(), limit=1 << 24)
     starting = asyncio.Semaphore(8)  # TaskVine too starts tasks one after another
-    eviction, chance = asyncio.Event(), random.Random(0)
+    eviction = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, eviction.set)
 
     async def run(request: RunTask, number: int) -> None:
@@ -150,7 +159,7 @@ async def _serve(script: Script) -> None:
         if isinstance(channel, SocketChannel):
             with contextlib.closing(channel):
                 # The first tasks are at all stages, as in the middle of a run.
-                age = chance.random() if number < script.tasks else 0.0
+                age = max(0.0, 1 - (number + 1) / script.tasks)
                 status = await _Task(script, request, channel, age).run(eviction)
         assert isinstance(status, TaskExit)
         writer.write(FROM_PROCESS.encode(TaskEnded(request.spec.task, status)))

@@ -29,8 +29,11 @@ class Answers:
         self._audit = writer.info.audit or Audit()
         self.reports: dict[str, dict[str, Any]] = {}  # by host, of the task that asked it most
         self.lines = pa.concat_tables(map(self._partition_lines, partitions))
-        items = self.lines.filter(self.lines["digest"].is_valid())
-        self.served = Counter(items["host"].to_pylist())
+        items = self.lines.select(["host", "digest", "url"]).filter(self.lines["digest"].is_valid())
+        hosts, counts = pc.value_counts(items["host"]).flatten()
+        self.served = Counter(dict(zip(hosts.to_pylist(), counts.to_pylist(), strict=True)))
+        digests, counts = pc.value_counts(items["digest"]).flatten()
+        items = items.filter(pc.is_in(items["digest"], digests.filter(pc.greater(counts, 1))))
         urls = items.group_by(["host", "digest"], use_threads=False).aggregate([("url", "min_max")])
         is_repeated = pc.field("url_min_max", "min") != pc.field("url_min_max", "max")
         evidence.repeated.update(urls.filter(is_repeated)["digest"].to_pylist())
@@ -76,7 +79,8 @@ class Answers:
         is_kept[stood] = has_item[stood] | self._audit.covers_all
         if any(shard.outdated for shard in shards):  # their lines are of two different URLs
             is_kept &= ~np.isin(rows, outdated_rows(self._writer, index))
-        return lines.filter(is_kept & np.asarray(lines["host"].is_valid()))
+        is_kept &= np.asarray(lines["host"].is_valid())
+        return lines if is_kept.all() else lines.filter(is_kept)
 
     def _shard_lines(self, shard: Summary) -> pa.Table:
         ledger = self._writer.dataset.ledger(shard.stem, _COLUMNS)

@@ -22,6 +22,7 @@ _REPEATED = """
 _LATEST_NEWS = """
     SELECT batch, max(step) AS step FROM read_parquet($1) JOIN given USING (outcome) GROUP BY batch
 """
+_QUICKLY = {"compression": "zstd", "use_dictionary": ["batch", "host"], "write_statistics": False}
 
 
 class _Facts(set[Any]):
@@ -67,7 +68,7 @@ class Crosscheck:
             }
             self._scratch.mkdir(exist_ok=True)
             table = pa.table(outcomes | {"host": lines["host"], "url": lines["url"]})
-            pq.write_table(table, self._path(batch), compression="zstd")
+            pq.write_table(table, self._path(batch), **_QUICKLY)
         self._reviewed_at[batch] = self._step
 
     def outdated_batches(self) -> set[int]:
