@@ -70,7 +70,7 @@ class Slurm:
             (home / "slurm.conf").write_text(_CONFIG.format(home=home))
             self._monkeypatch.setenv("SLURM_CONF", str(home / "slurm.conf"))
             daemons = [
-                f"munged -F -f --key-file=key --socket={home}/munge --pid-file=pid --seed-file=seed &",
+                f"munged -Ff --key-file=key --socket={home}/munge --pid-file=p --seed-file=s &",
                 "until [ -S munge ]; do sleep 0.05; done",
                 *(f"slurmd -D -N {node} 2>/dev/null &" for node in _NODES),
                 "slurmctld -D -c",
