@@ -126,6 +126,8 @@ class Connectivity:
         watch.troubled_since = (watch.troubled_since or now) if is_troubled else None
 
     def _tell_known_good(self, task: RunningTask, watch: _Watch, now: float) -> None:
+        if watch.told and watch.told.is_fresh and now - watch.told_at <= PATIENCE / 2:
+            return
         newest_first = list(reversed(self._known_good.items()))
         fresh = [
             url for url, (by, at) in newest_first if by != watch.worker and now - at < _FRESH_FOR
