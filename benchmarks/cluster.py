@@ -5,7 +5,8 @@ file. Another process plays its tasks over real control channels with TLS. Each 
 each of its hosts, reports as it is told to, and hands in a sealed shard of 10,000 stored rows whose
 tar is already uploaded. TaskVine, the destination and failed rows are left out. The plan's
 partitions are links to one real file. The manager's CPU is measured once all tasks are running, and
-a snapshot's time is CPU time, so other programs disturb neither much.
+a snapshot's time is CPU time. In a crawl each task has hosts of its own, as with the default
+grouping. In the shared case all tasks want the same hosts, as with --grouping standard.
 
 In the eviction, tasks fill their shards with 110 kB a row at 5 MB/s each. Then all hand them over
 at once, as bytes that the manager writes to its disk. That time is by the clock.
@@ -254,7 +255,7 @@ def main(argv: list[str] | None = None) -> None:
     add("--only", nargs="+", choices=parts, default=parts)
     add("--tasks", type=int, default=2000)
     add("--partitions", type=int, default=200_000)
-    add("--task-seconds", type=float, default=170, help="170 is 60 rows a second")
+    add("--task-seconds", type=float, nargs="+", default=[900, 170], help="for 10,000 rows")
     add("--seconds", type=float, default=30, help="to measure for")
     add("--evicted", type=int, nargs="+", default=[20, 200], help="numbers of tasks")
     add("--rows", type=int, nargs="+", default=[10**7, 10**8], help="to plan")
@@ -264,9 +265,12 @@ def main(argv: list[str] | None = None) -> None:
         with tempfile.TemporaryDirectory() as folder:
             return in_new_process(function, replace(script, folder=Path(folder)), *arguments)
 
-    crawl = Script(args.tasks, _HOSTS, False, args.task_seconds, 25_000)
-    scripts = {"crawl": crawl, "shared": replace(crawl, are_hosts_shared=True)}
-    if chosen := [scripts[name] for name in args.only if name in scripts]:
+    crawl = Script(args.tasks, _HOSTS, False, max(args.task_seconds), 25_000)
+    scripts = {
+        "crawl": [replace(crawl, seconds=seconds) for seconds in args.task_seconds],
+        "shared": [replace(crawl, are_hosts_shared=True)],
+    }
+    if chosen := [script for name in args.only for script in scripts.get(name, [])]:
         header = ["tasks", "hosts", "partitions", "rows a second", "cores", "peak memory"]
         lines = [scripted(load, script, args.partitions, args.seconds) for script in chosen]
         print_table([*header, "open files", "a snapshot holds the loop"], lines)

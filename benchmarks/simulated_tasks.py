@@ -54,7 +54,7 @@ SCRIPT = Codec[Script](Script)
 
 
 class _Task:
-    """It wants all its hosts at once, as a real one does, and finishes them at an even pace."""
+    """It wants all its hosts at once, as a real one does, and ends them in its last fifth."""
 
     def __init__(
         self, script: Script, request: RunTask, channel: SocketChannel, age: float
@@ -118,7 +118,7 @@ class _Task:
     def _report(self, now: float) -> None:
         done = min(1.0, (now - self._began) / self._script.seconds)
         self._rows = int(done * self._summary.count)
-        while len(self._left) > (1 - done) * self._script.hosts:
+        while len(self._left) > 5 * (1 - done) * self._script.hosts:
             self._release(self._left.pop())
         readings = {}
         if now >= self._read_at + self._reporting.readings_period:
