@@ -13,6 +13,7 @@ import tokenizers
 
 from flowdc.errors import InputError
 from flowdc.loaders.tokens.records import Array
+from flowdc.loaders.tokens.words import WordMemory, keeps_words_apart
 
 # Short texts are tokenized twice as fast in groups, with a marker after each. The marker is ASCII's
 # unit separator: a wider character would make Python widen the whole group.
@@ -29,12 +30,18 @@ class ClassicAdapter:
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
         self.added_tokens = self.tokenizer.get_added_tokens_decoder()
+        self._words = WordMemory() if keeps_words_apart(self.tokenizer) else None
 
     def tokenize(
         self, texts: list[str], specials_as_text: bool, threads: bool = False
     ) -> tuple[Array, Array]:
         """All the ids, and how many each text has."""
         self.tokenizer.encode_special_tokens = specials_as_text
+        if self._words and specials_as_text:
+            return self._words.tokenize(texts, self._run)
+        return self._run(texts)
+
+    def _run(self, texts: list[str]) -> tuple[Array, Array]:
         encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         ids = itertools.chain.from_iterable(encoding.ids for encoding in encodings)
         lengths = np.fromiter(map(len, encodings), np.int64)

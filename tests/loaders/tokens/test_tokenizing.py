@@ -17,6 +17,20 @@ from tests.support.tokens import (
 
 MERGES = [("a", "b"), (" ", "a"), (" ", " ")]
 SPLIT = {"type": "Split", "behavior": "Isolated", "invert": False}
+BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+# Any cut in the wrong place undoes one of these merges. Ġ and Ċ stand for a space and a newline.
+BYTE_MERGES = [(a, b) for a in "as1.'ĠĊ" for b in "as1.'ĠĊ"]
+
+
+def byte_level(added=None, **cutter):
+    tokens = [*filter(str.strip, VOCABULARY), "Ġ", "Ċ", *map("".join, BYTE_MERGES)]
+    model = {"type": "BPE", "merges": BYTE_MERGES, "unk_token": "?unknown"}
+    model["vocab"] = {token: number for number, token in enumerate(tokens)}
+    tokenizer = make_tokenizer(model=model, pre_tokenizer=BYTES | cutter)
+    tokenizer.add_tokens([added] if added else [])
+    return tokenizer
+
+
 TOKENIZERS = {
     "plain": make_tokenizer(MERGES),
     "looks ahead": make_tokenizer(
@@ -62,3 +76,15 @@ def test_a_special_token_that_the_model_itself_knows_is_spelled_out_too(tmp_path
     targets = [row[1][0] for row in rows_of(loader)]
     assert targets.count(EOS) == 3
     assert "a" + spelled(targets) == "<|eos|>".join([*texts, ""])
+
+
+@pytest.mark.parametrize("options", [{}, {"use_regex": False}, {"added": "a.s"}])
+@given(texts=st.lists(st.lists(PARTS | st.sampled_from([*"s1.'", "a.s"])).map("".join)))
+def test_words_that_are_remembered_change_no_id(options, texts):
+    tokenizer = byte_level(**options)
+    adapter, texts = adapt(tokenizer), [text.replace("<|", "") for text in texts]
+    expected = [ids_of(text, tokenizer) for text in texts]
+    for _ in range(2):
+        ids, lengths = adapter.tokenize(texts, specials_as_text=True)
+        assert ids.tolist() == [token for record in expected for token in record]
+        assert lengths.tolist() == list(map(len, expected))
