@@ -8,8 +8,8 @@ partitions are links to one real file. The manager's CPU is measured once all ta
 a snapshot's time is CPU time. In a crawl each task has hosts of its own, as with the default
 grouping. In the shared case all tasks want the same hosts, as with --grouping standard.
 
-In the eviction, tasks fill their shards with 110 kB a row at 5 MB/s each. Then all hand them over
-at once, as bytes that the manager writes to its disk. That time is by the clock.
+In the eviction, tasks fill their shards with 110 kB a row, at 250 MB/s in all. Then they hand them
+over at once, as bytes that the manager writes to its disk. That time is by the clock.
 
 Planning is `flowdc plan` on the manifest of `benchmarks.planning` with 200,000 hosts. At 100
 million rows it needs 30 GB in TMPDIR.
@@ -257,7 +257,7 @@ def main(argv: list[str] | None = None) -> None:
     add("--partitions", type=int, default=200_000)
     add("--task-seconds", type=float, nargs="+", default=[900, 170], help="for 10,000 rows")
     add("--seconds", type=float, default=30, help="to measure for")
-    add("--evicted", type=int, nargs="+", default=[20, 200], help="numbers of tasks")
+    add("--evicted", type=int, nargs="+", default=[40, 200], help="numbers of tasks")
     add("--rows", type=int, nargs="+", default=[10**7, 10**8], help="to plan")
     args = parser.parse_args(argv)
 
@@ -275,8 +275,9 @@ def main(argv: list[str] | None = None) -> None:
         lines = [scripted(load, script, args.partitions, args.seconds) for script in chosen]
         print_table([*header, "open files", "a snapshot holds the loop"], lines)
     if "eviction" in args.only:
-        filling = replace(crawl, hosts=8, seconds=220, item_bytes=110_000, relays_tars=True)
-        lines = [scripted(eviction, replace(filling, tasks=n), args.seconds) for n in args.evicted]
+        filling = replace(crawl, hosts=8, item_bytes=110_000, relays_tars=True)
+        crowds = [replace(filling, tasks=n, seconds=n * 1100 / 250) for n in args.evicted]
+        lines = [scripted(eviction, script, args.seconds) for script in crowds]
         print()
         print_table(["evicted tasks", "handed over", "in", "the manager's CPU seconds"], lines)
     if "planning" in args.only:

@@ -159,7 +159,7 @@ async def _serve(script: Script) -> None:
         if isinstance(channel, SocketChannel):
             with contextlib.closing(channel):
                 # The first tasks are at all stages, as in the middle of a run.
-                age = max(0.0, 1 - (number + 1) / script.tasks)
+                age = 0.0 if script.relays_tars else max(0.0, 1 - (number + 1) / script.tasks)
                 status = await _Task(script, request, channel, age).run(eviction)
         assert isinstance(status, TaskExit)
         writer.write(FROM_PROCESS.encode(TaskEnded(request.spec.task, status)))

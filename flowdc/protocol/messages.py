@@ -67,7 +67,7 @@ class ShardPart:
     """
 
     file: ShardFile
-    content: bytes  # empty after the last part
+    size: int  # of the raw bytes that follow this message's line; 0 after the last part
 
 
 @dataclass(frozen=True)

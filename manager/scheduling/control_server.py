@@ -19,6 +19,7 @@ from flowdc.protocol.messages import (
     FromManager,
     FromTask,
     Hello,
+    ShardPart,
     Stop,
 )
 from flowdc.protocol.task_spec import ControlAddress
@@ -33,6 +34,8 @@ class Listener(Protocol):
         """The first messages for the task, or none if it is not wanted."""
 
     def on_message(self, task: str, message: FromTask) -> None: ...
+
+    def on_part(self, task: str, part: ShardPart, content: bytes) -> None: ...
 
     def on_disconnected(self, task: str) -> None: ...
 
@@ -93,12 +96,23 @@ class ControlServer:
             self._writers[task] = BatchingWriter(writer)
             try:
                 while (message := await _receive(reader)) and task in self._writers:
-                    self._listener.on_message(task, message)
+                    if isinstance(message, ShardPart):
+                        if (content := await _content(reader, message.size)) is None:
+                            break
+                        self._listener.on_part(task, message, content)
+                    else:
+                        self._listener.on_message(task, message)
             finally:
                 self.drop(task)
 
     def _is_ours(self, hello: Hello) -> bool:
         return hmac.compare_digest(hello.token.encode(), self.address.token.encode())
+
+
+async def _content(reader: asyncio.StreamReader, size: int) -> bytes | None:
+    with contextlib.suppress(OSError, EOFError):
+        return await reader.readexactly(size)
+    return None
 
 
 async def _receive(reader: asyncio.StreamReader, timeout: float | None = None) -> FromTask | None:

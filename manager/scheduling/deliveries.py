@@ -25,9 +25,9 @@ def require_room(work: Path, sealed: Sealed | None) -> None:
                 raise
 
 
-def store_part(work: Path, task: str, part: ShardPart) -> None:
+def store_part(work: Path, task: str, part: ShardPart, content: bytes) -> None:
     """Append it in an ordinary work folder, which is salvaged even if the manager dies first."""
     folder = WorkFolder(work / f"{task}.handed-over")
     folder.path.mkdir(exist_ok=True)
     with getattr(folder, part.file).open("ab") as file:
-        file.write(part.content)
+        file.write(content)

@@ -13,7 +13,7 @@ from flowdc.manager.scheduling.task import RunningTask
 
 SECONDS = 21.0  # of a grace period of 30; the rest is for the requests under way, and late reports
 FIRST_SPEED = 110e6  # bytes a second, as on a link of 1 Gbit/s
-TOP_SPEED = 250e6  # the control channel takes no more on a slow core
+TOP_SPEED = 200e6  # the control channel takes no more on a slow core
 LEAST_SHARD = 8e6  # smaller ones would cost more to start and to commit than to fetch again
 
 _BYTES_PER_ROW = 3000  # its tar headers, sidecars and journal line

@@ -140,6 +140,14 @@ class RunningTasks:
             task.silence = 0.0
             self._handle(task, message)
 
+    def on_part(self, name: str, part: ShardPart, content: bytes) -> None:
+        if (task := self.tasks.get(name)) and not task.has_ended:
+            task.silence = 0.0
+            if content:
+                store_part(self._work, name, part, content)
+            else:
+                task.channel.close()
+
     def on_disconnected(self, name: str) -> None:
         if (task := self.tasks.get(name)) and not task.has_ended:
             self.hosts.leave(task.number)
@@ -225,10 +233,6 @@ class RunningTasks:
             case Evicted():
                 log.info("task %s: evicted", task.name)
                 task.is_evicted = True
-            case ShardPart(content=b""):
-                task.channel.close()
-            case ShardPart():
-                store_part(self._work, task.name, message)
 
     def _on_sealed(self, task: RunningTask, sealed: Sealed) -> None:
         task.sealed = sealed

@@ -64,12 +64,13 @@ class SocketChannel:
         with contextlib.suppress(OSError):
             for name, file in files.items():
                 while (content := file.read(_PART_BYTES)) and not self._writer.is_closing():
-                    self.send(ShardPart(name, content))
+                    self.send(ShardPart(name, len(content)))
+                    self._batches.write(content)
                     self._batches.flush()
                     await self._writer.drain()
             # The manager hangs up once it has read this. If we closed first, a message on its way
             # to us would reset the connection, and what is still buffered would be lost.
-            self.send(ShardPart("tar", b""))
+            self.send(ShardPart("tar", 0))
             await self._writer.wait_closed()
 
     def close(self) -> None:

@@ -53,7 +53,7 @@ def simulate(count, rate, link, *, own_disk=True, machines=0):
 
 @pytest.mark.parametrize(
     ("count", "rate", "link"),
-    [(20, 5e6, 110e6), (100, 2e6, 250e6), (100, 5e6, 110e6), (10, 5e6, 12e6)],
+    [(20, 5e6, 110e6), (100, 2e6, 200e6), (100, 5e6, 110e6), (10, 5e6, 12e6)],
 )
 def test_all_open_shards_fit_through_the_link_in_time(count, rate, link):
     longest, sizes = simulate(count, rate, link)
