@@ -19,7 +19,7 @@ from flowdc.worker.http.deadlines import Deadline
 from flowdc.worker.http.decoding import Decoder, decoder_for
 from flowdc.worker.http.goodbyes import Goodbyes
 from flowdc.worker.http.opt_outs import has_opt_out_header, opt_out
-from flowdc.worker.http.ranges import Resumption, is_whole_range
+from flowdc.worker.http.ranges import Resumption, check_whole_range
 from flowdc.worker.http.reading import read_body
 from flowdc.worker.http.receiving import Receiver
 from flowdc.worker.http.robots import ROBOTS_SIZE
@@ -92,10 +92,12 @@ class Downloader:
             finally:
                 pool.give_back(connection)
             body = receiver.body()
+            if response.status == 206 and not decoder:
+                check_whole_range(response.headers, len(body))
             if response.status == 202:
                 check_accepted(response, body, answer)
             content_type = type_of(body)
-            is_framed = response.length is not None or "Transfer-Encoding" in response.headers
+            is_framed = response.length is not None or response.is_chunked
             is_proven = await _check_end(body, content_type, is_framed)
             # Only TLS can tell a host that has finished from a connection that broke.
             goodbye = None if is_framed or decoder or not first_url else connection.had_goodbye
@@ -109,10 +111,12 @@ class Downloader:
         return answer
 
     def _decoder(self, response: Response, url: Url) -> Decoder | None:
-        if not (encoding := response.headers.get("Content-Encoding")):
+        headers = response.headers
+        if "Content-Encoding" not in headers and "Transfer-Encoding" not in headers:
             return None
+        labels = [*headers.getall("Content-Encoding", ()), *headers.getall("Transfer-Encoding", ())]
         is_gzip_file = self._kind == "any" and url.target.partition("?")[0].endswith(_GZIP_FILES)
-        return decoder_for(encoding, is_gzip_file)
+        return decoder_for(",".join(labels), is_gzip_file)
 
     def _admit(self, response: Response, url: Url, receiver: Receiver, is_plain: bool) -> None:
         """Raises Rejected if the headers alone rule the item out."""
@@ -121,8 +125,8 @@ class Downloader:
             line := opt_out(headers, self._client.opt_outs_for(url.origin.host))
         ):
             raise Rejected(Reason.ROBOTS_TAG, line)
-        if response.status == 206 and not is_whole_range(headers, response.length):
-            raise Rejected(Reason.CUT_SHORT, "the host sent a part, unasked")
+        if response.status == 206:
+            check_whole_range(headers, response.length)
         if response.length and is_plain:
             receiver.expect(response.length)
 

@@ -13,6 +13,7 @@ from typing import NamedTuple, cast
 from aiohttp import StreamReader
 from aiohttp.base_protocol import BaseProtocol
 from aiohttp.http import HttpProcessingError, HttpResponseParser
+from aiohttp.http_parser import HttpResponseParserPy
 from multidict import MultiMapping
 
 from flowdc.format.outcomes import Reason, Rejected
@@ -22,6 +23,8 @@ from flowdc.worker.http.tls_layer import TlsLayer
 MAX_HEAD_BYTES = 256 * 1024
 
 _READ_AHEAD = 1 << 18  # aiohttp stops reading when twice this much of a body waits for us
+_CHUNKED_HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+_CHUNKS_AT_ONCE = 16_384  # bytes; the parser copies the rest of its input after each chunk
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _STATUS_LINE = re.compile(rb"HTTP/(1\.0)?[0-9.]*[ \t]+([1-9][0-9]{2})\b", re.IGNORECASE)
 _HEADER_LINE = re.compile(rb"([\w!#$%&'*+.^`|~-]+)[ \t]*:([^\0\r]*)\r?")
@@ -32,7 +35,8 @@ class Response(NamedTuple):
     status: int
     headers: MultiMapping[str]
     length: int | None  # the body's, on the wire
-    body: StreamReader  # raises Rejected if it breaks off
+    body: StreamReader  # raises Rejected if it breaks off, and HttpProcessingError at a bad chunk
+    is_chunked: bool = False
 
 
 class Connection(BaseProtocol):
@@ -46,6 +50,7 @@ class Connection(BaseProtocol):
         self._head = b""
         self._body: StreamReader | None = None
         self._keeps_alive = True
+        self._is_chunked = False
 
     @property
     def is_reusable(self) -> bool:
@@ -81,8 +86,7 @@ class Connection(BaseProtocol):
             while self._waiter is not None and data:
                 data = self._read_head(data)
             if self._responses and self._body is not None and not self._body.is_eof():
-                if data and self._responses.feed_data(data)[0]:
-                    self._keeps_alive = False  # a second answer, which nobody asked for
+                self._read_body(self._responses, data)
             elif data.strip():
                 self.close()  # stray bytes after a whole answer
         except HttpProcessingError:
@@ -127,8 +131,15 @@ class Connection(BaseProtocol):
             self._head = data
         return b""
 
+    def _read_body(self, parser: HttpResponseParser, data: bytes) -> None:
+        step = _CHUNKS_AT_ONCE if self._is_chunked else len(data) + 1
+        for start in range(0, len(data), step):
+            if parser.feed_data(data[start : start + step])[0]:
+                self._keeps_alive = False  # a second answer, which nobody asked for
+
     def _parse_head(self, head: bytes) -> None:
-        self._responses = self._responses or self._new_parser()
+        if self._is_chunked or not self._responses:
+            self._responses = self._new_parser()
         try:
             messages = self._responses.feed_data(head)[0]
         except HttpProcessingError:
@@ -142,11 +153,18 @@ class Connection(BaseProtocol):
         if 100 <= message.code < 200 and message.code != 101:
             return  # an interim answer, such as Early Hints
         self._keeps_alive = not message.should_close and message.code != 101
+        self._is_chunked = message.chunked and not body.is_eof()
+        if self._is_chunked:
+            # Unlike its C twin, aiohttp's parser in Python takes bare LFs, and spaces after a size.
+            self._responses = self._new_parser(HttpResponseParserPy)
+            ((_, body),) = self._responses.feed_data(_CHUNKED_HEAD)[0]
         waiter, self._waiter, self._body = self._waiter, None, body
         if waiter and not waiter.done():
             declared = None if message.chunked else message.headers.get("Content-Length")
             length = None if declared is None else int(declared.lstrip("0") or 0)
-            waiter.set_result(Response(message.code, message.headers, length, body))
+            waiter.set_result(
+                Response(message.code, message.headers, length, body, self._is_chunked)
+            )
 
     def _fail(self, reason: Reason, message: str) -> None:
         waiter, self._waiter, body, self._body = self._waiter, None, self._body, None
@@ -156,8 +174,10 @@ class Connection(BaseProtocol):
             body.set_exception(Rejected(reason, message))
         self.close()
 
-    def _new_parser(self) -> HttpResponseParser:
-        return HttpResponseParser(
+    def _new_parser(
+        self, kind: type[HttpResponseParser] = HttpResponseParser
+    ) -> HttpResponseParser:
+        return kind(
             self,
             self._loop,
             _READ_AHEAD,

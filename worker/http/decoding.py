@@ -1,6 +1,7 @@
 """Content-Encoding, undone in bounded steps so that a bomb meets the size limit first."""
 
 import contextlib
+import struct
 import sys
 import zlib
 from collections.abc import Callable, Generator, Iterator
@@ -15,6 +16,7 @@ _MAX_IDLE_INPUT = 4 << 20  # no honest stream takes this much input without givi
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _ENCODINGS = ("gzip", "x-gzip", "deflate", "br", "zstd")
+_MAX_LAYERS = 3
 
 
 class _Stream:
@@ -23,6 +25,7 @@ class _Stream:
     def __init__(self, encoding: str, head: bytes) -> None:
         self.is_through = False
         self.rest = b""  # what came after its end
+        self._is_gzip, self._checksum, self._size = encoding != "br" and head[:2] == _GZIP, 0, 0
         self._errors: type[Exception]
         self._read: Callable[[bytes], Iterator[bytes]]
         self._state: Any
@@ -57,9 +60,20 @@ class _Stream:
         except self._errors as error:
             raise Rejected(Reason.BAD_RESPONSE, f"cannot decompress: {error}") from None
 
+    def lacks_only_trailer(self) -> bool:
+        """Whether gzip's data is whole: then its trailer, or the rest of that, would end it."""
+        trailer = struct.pack("<II", self._checksum, self._size % 2**32)
+        for start in range(len(trailer) if self._is_gzip else 0):
+            with contextlib.suppress(zlib.error):
+                state = self._state.copy()
+                if not state.decompress(trailer[start:], 1) and state.eof:
+                    return True
+        return False
+
     def _zlib(self, data: bytes) -> Iterator[bytes]:
         while not self._state.eof and (piece := self._state.decompress(data, _STEP)):
             data = self._state.unconsumed_tail
+            self._checksum, self._size = zlib.crc32(piece, self._checksum), self._size + len(piece)
             yield piece
         self.is_through, self.rest = self._state.eof, self._state.unused_data
 
@@ -81,7 +95,11 @@ class _Stream:
 class Decoder:
     """A body that is not what its label says, but already the item, passes through as it is."""
 
-    def __init__(self, encoding: str, is_gzip_file: bool = False) -> None:
+    def __init__(
+        self, encoding: str, is_gzip_file: bool = False, outer: "Decoder | None" = None
+    ) -> None:
+        """`outer` undoes the encodings that were applied after this one."""
+        self._outer = outer
         self.is_through = False  # only padding can follow
         self._encoding, self._is_gzip_file = encoding, is_gzip_file
         self._pending = b""  # the start of the body, or of a further member
@@ -90,13 +108,25 @@ class Decoder:
         self._idle_input = 0
 
     def decode(self, data: bytes, is_last: bool) -> Iterator[bytes]:
+        if self._outer:
+            for piece in self._outer.decode(data, is_last):
+                yield from self._decode_own(piece, is_last=False)
+                if self.is_through:  # the padding may be a bomb that no size limit sees
+                    return
+            yield from self._decode_own(b"", is_last or self._outer.is_through)
+            self.is_through |= self._outer.is_through
+        else:
+            yield from self._decode_own(data, is_last)
+
+    def _decode_own(self, data: bytes, is_last: bool) -> Iterator[bytes]:
         self._idle_input += len(data)
         for piece in filter(None, self._pieces(data, is_last)):
             self._has_output, self._idle_input = True, 0
             yield piece
         if self._idle_input > _MAX_IDLE_INPUT:
             raise Rejected(Reason.BAD_RESPONSE, "the compressed body holds no data")
-        if is_last and self._stream and not (self._stream.is_through or self._is_plain):
+        stream = self._stream if is_last and not self._is_plain else None
+        if stream and not (stream.is_through or stream.lacks_only_trailer()):
             raise Rejected(Reason.CUT_SHORT, "the compressed body ends early")
 
     def _pieces(self, data: bytes, is_last: bool) -> Iterator[bytes]:
@@ -148,7 +178,10 @@ def decoder_for(content_encoding: str, is_gzip_file: bool) -> Decoder | None:
     """None for unknown encodings too: object stores repeat nonsense such as `utf-8` here."""
     labels = [label.strip() for label in content_encoding.lower().split(",")]
     known = [label for label in labels if label in _ENCODINGS]
-    return Decoder(known[-1], is_gzip_file) if known else None
+    decoder = None
+    for place, label in reversed(list(enumerate(known[-_MAX_LAYERS:]))):
+        decoder = Decoder(label, is_gzip_file and place == 0, decoder)
+    return decoder
 
 
 def _has_zlib_header(head: bytes) -> bool:

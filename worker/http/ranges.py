@@ -23,9 +23,16 @@ _CONTENT_RANGE = re.compile(r"bytes[ =]([0-9]{1,19})-([0-9]{1,19})/([0-9]{1,19})
 log = logging.getLogger(__name__)
 
 
-def is_whole_range(headers: MultiMapping[str], length: int | None) -> bool:
-    """Some hosts answer 206 unasked, which is harmless if the part is everything."""
-    return headers.get("Content-Range", "").endswith(f"/{length}")
+def check_whole_range(headers: MultiMapping[str], size: int | None) -> None:
+    """Some hosts answer 206 unasked, which is harmless if the part is everything.
+
+    Without a `size`, as before a chunked body is read, the host's word is taken.
+    """
+    content_range = headers.get("Content-Range", "")
+    if size is None and (match := _CONTENT_RANGE.fullmatch(content_range)):
+        size = int(match[2]) - int(match[1]) + 1
+    if not content_range.endswith(f"/{size}"):
+        raise Rejected(Reason.CUT_SHORT, "the host sent a part, unasked")
 
 
 class Resumption:

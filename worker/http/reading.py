@@ -4,6 +4,9 @@ import asyncio
 import time
 from collections.abc import Callable
 
+from aiohttp.http import HttpProcessingError
+
+from flowdc.format.outcomes import Reason, Rejected
 from flowdc.worker.http.connection import Response
 from flowdc.worker.http.deadlines import Deadline
 from flowdc.worker.http.decoding import Decoder
@@ -24,7 +27,10 @@ async def read_body(
     with deadline:
         deadline.answered(response.length is not None)
         while True:
-            data = await body.readany()
+            try:
+                data = await body.readany()
+            except HttpProcessingError:
+                raise Rejected(Reason.BAD_RESPONSE, "the answer is not valid HTTP") from None
             is_last = body.at_eof()
             receiver.link.on_bytes(deadline, len(data))
             if decoder:

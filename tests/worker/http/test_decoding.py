@@ -23,6 +23,8 @@ PACKERS = [
     ("br", lambda data: brotli.compress(data, quality=1)),
     ("zstd", zstd.compress),
     ("aws-chunked, GZIP", zstd.compress),
+    ("gzip, gzip", lambda data: gzip.compress(gzip.compress(data))),
+    ("br, gzip", lambda data: gzip.compress(brotli.compress(data, quality=1))),
 ]
 
 
@@ -57,6 +59,20 @@ def test_members_are_joined_and_padding_is_dropped(packer, members, step, paddin
 @pytest.mark.parametrize("item", [photo(1, 500), b"Plain words, as they are. " * 20])
 def test_a_body_that_already_is_the_item_is_kept(label, item):
     assert decoded(label, item) == decoded(label, item, 100) == item
+
+
+@pytest.mark.parametrize("missing", range(1, 12))
+def test_gzip_may_lack_its_trailer_but_none_of_its_data(missing):
+    packed = gzip.compress(item := photo(1, 500))[:-missing]
+    if missing <= 8:
+        assert decoded("gzip", packed, 70) == item
+    else:
+        with pytest.raises(Rejected, match="ends early"):
+            decoded("gzip", packed, 70)
+
+
+def test_a_label_that_is_given_twice_for_one_layer_does_no_harm():
+    assert decoded("gzip,gzip", gzip.compress(photo(1))) == photo(1)
 
 
 def test_a_gzip_file_stays_one():
