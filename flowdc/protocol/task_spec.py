@@ -50,6 +50,7 @@ class TaskSpec:
     channel: ControlAddress | None  # None if the task is to report through PROGRESS_FILE
     leases: list[Lease]  # for a task without a channel, which holds them until it ends
     known_hosts: dict[str, KnownHost] = field(default_factory=dict)  # from earlier runs
+    large_hosts: list[str] = field(default_factory=list)  # their rows are held for tdmrep.json
     is_audit: bool = False  # its rows are being asked again, so it stays well under each limit
     earlier_audits: int = 0  # how often its rows have been asked again before; it is then calmer
     # The sha256 of bytes that a host has given for several URLs, each with a URL for which that

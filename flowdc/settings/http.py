@@ -8,6 +8,7 @@ from flowdc.settings.option import option
 
 ALL_HOSTS = "*"
 HOST_SWITCHES = ("insecure", "ignore_robots_txt")  # each is a bool, or a list of hosts
+# Content-Usage is the IETF's name for what Content-Signal says, so one directive covers both.
 TDM_RESERVATION, CONTENT_SIGNAL = "tdm-reservation", "content-signal"
 ROBOTS_DIRECTIVES = (
     *("noai", "noimageai", "noml", "noindex", "noimageindex"),
@@ -46,7 +47,7 @@ class HttpOptions(LimitOptions):
     )
     allow_private: bool = option(False, "allow loopback and private addresses")
     ignore_robots_txt: bool | list[str] = option(
-        False, "do not read or obey robots.txt, of any host or of the matching ones", "HOST"
+        False, "do not read robots.txt or tdmrep.json, of any host or of the matching ones", "HOST"
     )
     ignore_robots_tag: list[str] = option(
         [], "store items despite this opt-out, such as noai, or despite `all`", "[HOST=]DIRECTIVE"
@@ -83,6 +84,7 @@ def checked_host_options(options: HttpOptions) -> dict[str, Any]:
         if equals:
             check_pattern(pattern := pattern.strip())
         for word in (word.strip().lower() for word in words.split(",")):
+            word = CONTENT_SIGNAL if word == "content-usage" else word
             if word not in (*ROBOTS_DIRECTIVES, "all"):
                 raise InputError(
                     f'--ignore-robots-tag does not know "{word}". Use '

@@ -1,8 +1,9 @@
 """The rules that hosts publish, and the limits that follow from them and from the user's flags."""
 
 import functools
+import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import resources
 from typing import TypeVar
@@ -11,10 +12,13 @@ from flowdc.settings.hosts import host_matches
 from flowdc.settings.http import HttpOptions
 from flowdc.settings.limits import WHOLE_RUN, LimitOptions
 from flowdc.text import counted, format_bytes
+from flowdc.urls import Url
 
 N = TypeVar("N", int, float)
 
 LARGE_RUN = 100_000  # rows; a host's staff will notice this many, and want someone to write to
+
+_THUMBNAIL_WIDTH = re.compile(r"/(?:[a-z0-9]+-)*?([0-9]{1,5})px-[^/]*$")
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class PublishedRule:
     bytes_per_second: int | None = None
     bytes_per_day: int | None = None
     wants_contact: bool = False
+    thumbnail_widths: Sequence[int] = ()  # any other gets a 400
     note: str = ""
 
 
@@ -96,6 +101,18 @@ def contact_request(rows: int, hosts: Iterable[str], options: HttpOptions) -> st
     if rows >= LARGE_RUN:
         return f"A host that cannot write to you about a run this large may block it. {remedy}"
     return None
+
+
+def explain_status(url: Url, status: int) -> str | None:
+    """What a bare status means from this host, and what to do about it."""
+    rule = published_rules().get(url.origin.hostname.rstrip(".")) if status == 400 else None
+    if not (rule and rule.thumbnail_widths):
+        return None
+    asked = _THUMBNAIL_WIDTH.search(url.target.partition("?")[0])
+    if not asked or int(asked[1]) in rule.thumbnail_widths:
+        return None
+    widths = ", ".join(map(str, rule.thumbnail_widths))
+    return f"thumbnails come only in the widths {widths}. Put one before `px-` in the URL"
 
 
 def _is_named(host: str, caps: Mapping[str, N]) -> bool:

@@ -34,6 +34,7 @@ class Plan:
     notes: list[str] = dataclasses.field(default_factory=list)  # how the manifest was understood
     notices: list[str] = dataclasses.field(default_factory=list)  # what the user should check
     hosts_with_rules: list[str] = dataclasses.field(default_factory=list)  # which they publish
+    large_hosts: list[str] = dataclasses.field(default_factory=list)  # see planning/large_hosts.py
 
 
 @dataclass(frozen=True)

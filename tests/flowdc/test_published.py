@@ -6,8 +6,10 @@ from flowdc.settings.published import (
     bandwidth_for,
     contact_request,
     describe_rule,
+    explain_status,
     published_rules,
 )
+from flowdc.urls import parse_url
 from flowdc.worker.hosts.policy import policy_for
 
 WIKIMEDIA = "upload.wikimedia.org"
@@ -37,3 +39,13 @@ def test_a_contact_is_asked_for_by_a_large_run_or_a_hosts_rule():
     assert "--contact" in contact_request(LARGE_RUN, [], HttpOptions())
     assert WIKIMEDIA in contact_request(1, [WIKIMEDIA], HttpOptions())
     assert contact_request(LARGE_RUN, [WIKIMEDIA], HttpOptions(contact="me@example.org")) is None
+
+
+@pytest.mark.parametrize("host", [WIKIMEDIA, "thumb.wikimedia.org"])
+def test_wikimedias_400_for_a_thumbnails_width_is_explained(host):
+    def said(name, status=400, host=host):
+        return explain_status(parse_url(f"https://{host}/thumb/a/ab/A.jpg/{name}"), status)
+
+    assert "330, 500, 960" in said("640px-A.jpg") == said("lossy-page1-800px-A.jpg?a=b")
+    assert not (said("500px-A.jpg") or said("640px-A.jpg", 404) or said("64px-A", host="a.test"))
+    assert policy_for(host, HttpOptions()).max_connections == 2

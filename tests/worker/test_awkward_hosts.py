@@ -66,6 +66,18 @@ def encoded(body, encoding):
     return reply(200, body, f"Content-Encoding: {encoding}")
 
 
+IN_CHUNKS = head(200, "Transfer-Encoding: chunked")
+
+
+def chunked(body, start=IN_CHUNKS, after_size=b"", end=b"\r\n"):
+    parts = [body[at : at + 500] for at in range(0, len(body), 500)]
+    return start + b"".join(b"%x" % len(p) + after_size + end + p + end for p in [*parts, b""])
+
+
+def ranged(size, total):
+    return head(206, f"Content-Range: bytes 0-{size - 1}/{total}", "Transfer-Encoding: chunked")
+
+
 def robots(text):
     return {"/robots.txt": [reply(200, text.encode())], "/a.jpg": [OK]}
 
@@ -109,7 +121,7 @@ CASES = {
     "deflate": ([encoded(zlib.compress(A), "deflate")], A),
     "raw deflate": ([encoded(zlib.compress(A, wbits=-15), "deflate")], A),
     "nonsense encoding": ([encoded(A, "utf-8")], A),
-    "cut gzip": ([encoded(gzip.compress(A)[:-6], "gzip")], "cut_short"),
+    "cut gzip": ([encoded(gzip.compress(A)[:-12], "gzip")], "cut_short"),
     "bomb": ([encoded(gzip.compress(A + bytes(2 * MAX_BYTES)), "gzip")], "too_many_bytes"),
     "declared too large": ([head(200, "Content-Length: 99999999999")], "too_many_bytes"),
     "gone": ([reply(410)], "not_found"),
@@ -155,6 +167,25 @@ CASES = {
     "stray bytes after a redirect": ({"/a.jpg": [redirect("/b") + b"Moved"], "/b": [OK]}, A),
     "a second answer": ({"/robots.txt": [reply(404) + reply(200, PNG)], "/a.jpg": [OK]}, A),
     "broken chunks": ([CHUNKED.replace(b"\r\n0\r\n", b"\r\nzz\r\n")], "bad_response"),
+    "an endless chunk size": ([IN_CHUNKS + b"0" * 600_000], "bad_response"),
+    "chunk extensions": ([chunked(A, after_size=b" ; a=b")], A),
+    "chunks with bare line feeds": ([chunked(A, end=b"\n")], A),
+    "chunks before another answer": ({"/robots.txt": [chunked(b"#")], "/a.jpg": [OK]}, A),
+    "a whole range in chunks": ([chunked(A, ranged(len(A), len(A)))], A),
+    "a part in chunks": ([chunked(A, ranged(len(A), 99_999))], "cut_short"),
+    "less than the range in chunks": ([chunked(A, ranged(99_999, 99_999))], "cut_short"),
+    "gzip for the transfer": (
+        [chunked(gzip.compress(A), head(200, "Transfer-Encoding: gzip, chunked"))],
+        A,
+    ),
+    "gzip for the transfer, unframed": (
+        [head(200, "Transfer-Encoding: gzip", "Connection: close") + gzip.compress(A)],
+        A,
+    ),
+    "gzip twice": ([encoded(gzip.compress(gzip.compress(A)), "gzip, gzip")], A),
+    "gzip without its trailer": ([encoded(gzip.compress(A)[:-8], "gzip")], A),
+    "content usage": ([reply(200, A, "Content-Usage: search=y, train-ai=n")], "robots_tag"),
+    "content usage that allows": ([reply(200, A, "Content-Usage: train-ai=y, search=n")], A),
     "brotli": ([encoded(brotli.compress(A), "br")], A),
     "plain but called gzip": ([encoded(A, "gzip")], A),
     "redirect with a login in Latin-1": ([to_latin_login, OK], A),

@@ -12,7 +12,6 @@ from flowdc.format.outcomes import Reason, Rejected
 from flowdc.parc import Request, Signal
 from flowdc.parc.events import DEAD_ENDS
 from flowdc.protocol.messages import Parked
-from flowdc.urls import Origin
 from flowdc.worker.hosts.admission import cache_file, cached_file, means_no_file
 from flowdc.worker.hosts.block_page import BlockPage
 from flowdc.worker.hosts.findings import placeholder
@@ -23,6 +22,7 @@ from flowdc.worker.hosts.siblings import Siblings
 from flowdc.worker.hosts.signals import signal_for
 from flowdc.worker.hosts.table import HostTable
 from flowdc.worker.hosts.transport import Answer, Transport, Trip
+from flowdc.worker.http.tdmrep import TDMREP_TARGET
 from flowdc.worker.process.network import NetworkMonitor, is_network_failure
 
 # A signed URL may expire while it waits in our queue. That is suspected once it has waited nearly
@@ -32,6 +32,7 @@ _EXPIRED = (Reason.EXPIRED, Reason.FORBIDDEN, Reason.CLIENT_ERROR, Reason.NOT_FO
 _PAGES = (Reason.ERROR_PAGE, Reason.CHALLENGE)
 _BLOCK_PAGE = (*_PAGES, Reason.FORBIDDEN, Reason.RATE_LIMITED)
 _LIMITS = (Reason.RATE_LIMITED, Reason.CHALLENGE)
+_TDMREP_TRIES = 3
 _HARMLESS = (Signal.ANSWERED, Signal.PENDING, *DEAD_ENDS)  # to a host's siblings
 
 log = logging.getLogger(__name__)
@@ -69,6 +70,8 @@ class Judge:
             session.queue.withdraw(request)
             answer.content_type = ""
             return self._on_decoy(job, answer.digest or None, now)
+        if job.robots_of and self._sets_aside_tdmrep(session, request, answer.failure, now):
+            return None
         if answer.refuses_token:
             _on_token_refused(session, request, answer)
         signal = self._signal_of(session, request, answer, now)
@@ -116,11 +119,10 @@ class Judge:
         return None
 
     def on_robots(self, job: Job, result: str | Rejected, now: float) -> None:
-        origin: Origin = job.robots_of or job.url.origin
         if isinstance(result, str):
             cache_file(self._transport.robots, job, result)
-        if session := self._table.get(origin.host, now):
-            session.admission.on_file(origin, result)
+        if session := self._table.get(job.first_url.origin.host, now):
+            session.admission.on_file(job.first_url, result)
             self._scheduler.update(session, now)
 
     def take_back(self, session: HostSession, request: Request[Job]) -> None:
@@ -149,6 +151,30 @@ class Judge:
                 withheld.append((network.failed_at, job, failure))
             else:
                 yield self._final(job, failure)
+
+    def _sets_aside_tdmrep(
+        self, session: HostSession, request: Request[Job], failure: Rejected | None, now: float
+    ) -> bool:
+        """Some hosts fail on every path that they do not know, which must not count as an outage.
+
+        After a few tries this task goes on without the file, and the next one asks again.
+        """
+        job = request.job
+        if job.first_url.target != TDMREP_TARGET or not (failure and failure.reason.retryable):
+            return False
+        is_limit = failure.reason is Reason.RATE_LIMITED
+        if is_limit and job.attempts < _TDMREP_TRIES:
+            return False  # the host's queue waits, as for any refusal
+        job.attempts += 1
+        if job.attempts < _TDMREP_TRIES:
+            self.take_back(session, request)
+            return True
+        session.queue.withdraw(request)
+        self._scheduler.stop_waiting(job, now)
+        if source := self._table.get(job.first_url.origin.host, now):
+            source.admission.on_file(job.first_url, "")
+            self._scheduler.update(source, now)
+        return True
 
     def _signal_of(
         self, session: HostSession, request: Request[Job], answer: Answer, now: float

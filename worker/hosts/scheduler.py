@@ -188,6 +188,8 @@ class Scheduler:
             session.ask_for_robots()
         if session.admission.next_slice <= now:
             session.admit_held(now)
+            if session.lease.may_send:  # rows that passed robots.txt may wait for a second file
+                session.ask_for_robots()
         if session.admission.has_new_delay:
             session.admission.has_new_delay = False
             self._table.set_limits(session)

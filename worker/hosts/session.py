@@ -4,18 +4,19 @@ import math
 from collections.abc import Collection
 
 from flowdc.format.outcomes import Reason, Rejected
+from flowdc.locations import parse_location
 from flowdc.parc import Policy, Verdict
 from flowdc.protocol.leases import HostNotes, Lease
 from flowdc.settings.http import HttpOptions
-from flowdc.urls import Url, parse_url
-from flowdc.worker.hosts.admission import Admission, cached_file
+from flowdc.urls import Url
+from flowdc.worker.hosts.admission import RULE_FILES, Admission, cached_file
 from flowdc.worker.hosts.bandwidth import Account
 from flowdc.worker.hosts.block_page import BlockPage
 from flowdc.worker.hosts.job import Failure, Job
 from flowdc.worker.hosts.lease import HostLease, LeaseState
 from flowdc.worker.hosts.queue import HostQueue
 from flowdc.worker.hosts.transport import Transport
-from flowdc.worker.http.robots import ROBOTS_TARGET, RobotsFile
+from flowdc.worker.http.robots import RobotsFile
 
 _DEFERRALS = {Verdict.BANNED: Reason.BANNED, Verdict.LONG_WAIT: Reason.LONG_WAIT}
 _MAX_NOTED_ROBOTS = 32_768
@@ -31,13 +32,14 @@ class HostSession:
         transport: Transport,
         failures: list[Failure],
         now: float,
+        large_hosts: Collection[str] = (),
     ) -> None:
         """Jobs that fail are appended to `failures`."""
         self.host = host
         self.started_at = now
         self.queue: HostQueue[Job] = HostQueue(policy, now=now, name=host)
         self.lease = HostLease(host, self.queue, self.notes)
-        self.admission = Admission(options)
+        self.admission = Admission(options, large_hosts)
         self.account: Account | None = None  # if its bandwidth is capped
         self.objection: Rejected | None = None  # if it was denied, or says that our token expired
         self.has_lost_token = False  # since its last item, it has refused a canary's token
@@ -76,12 +78,11 @@ class HostSession:
 
     def ask_for_robots(self) -> None:
         """Call only once we may send: a lease may bring the file along, and save the request."""
-        for origin in self.admission.files_to_get():
-            url = Url(origin, ROBOTS_TARGET)
+        for url in self.admission.files_to_get():
             if (text := cached_file(self._transport.robots, url)) is None:
-                self.queue.add(Job(url=url, robots_of=origin), first=True)
+                self.queue.add(Job(url=url, robots_of=url.origin), first=True)
             else:
-                self.admission.on_file(origin, text)
+                self.admission.on_file(url, text)
 
     def admit_held(self, now: float) -> None:
         for job in self.admission.release(self._transport.stopwatch(), now):
@@ -115,12 +116,12 @@ class HostSession:
         for url, file in notes.robots.items():
             self._transport.robots.put(url, RobotsFile(*file))
         for text, digest in notes.canaries.items():
-            if canary := parse_url(text):
+            if canary := parse_location(text):
                 self.queue.canaries.append(Job(url=canary, digest=digest))
         return True
 
     def notes(self) -> HostNotes:
-        urls = (f"{scheme}://{self.host}{ROBOTS_TARGET}" for scheme in ("http", "https"))
+        urls = (f"{s}://{self.host}{target}" for s in ("http", "https") for target in RULE_FILES)
         files = {url: self._transport.robots.get(url) for url in urls}
         canaries = [job for job in self.queue.canaries if not job.first_url.origin.login]
         return HostNotes(

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from flowdc.format.outcomes import Reason, Rejected
+from flowdc.locations import parse_location
 from flowdc.parc import Policy
 from flowdc.protocol.task_spec import TaskSpec
 from flowdc.settings import Settings
 from flowdc.settings.hosts import matches_any
-from flowdc.urls import parse_url
 from flowdc.worker.hosts.bandwidth import Bandwidth
 from flowdc.worker.hosts.findings import Findings
 from flowdc.worker.hosts.job import Failure, Job
@@ -34,7 +34,7 @@ class HostTable:
         self.failures: list[Failure] = []  # for the judge to drain
         self.findings = Findings(spec)
         self._spec, self._urls, self._bandwidth = spec, urls, bandwidth
-        self._transport = transport
+        self._transport, self._large_hosts = transport, frozenset(spec.large_hosts)
         self._unopened: dict[str, list[int]] = {}  # the next to open is the last
         self._unresolved: list[str] = []  # likewise
         self._open: dict[str, HostSession] = {}
@@ -143,12 +143,12 @@ class HostTable:
 
     def _look_ahead(self, host: str) -> None:
         positions = self._unopened.get(host)
-        url = parse_url(self._urls[positions[0]]) if positions else None
+        url = parse_location(self._urls[positions[0]]) if positions else None
         if url and not self.objection_to(host):
             self._transport.look_ahead(url.origin)
 
     def _open_with_rows(self, host: str, positions: list[int], now: float) -> HostSession | None:
-        urls = ((parse_url(self._urls[position]), position) for position in positions)
+        urls = ((parse_location(self._urls[position]), position) for position in positions)
         jobs = (Job(url=url, position=position) for url, position in urls if url)
         if objection := self.objection_to(host):
             self.failures.extend((job, objection) for job in jobs)
@@ -164,16 +164,18 @@ class HostTable:
         session = self._open_empty(host, policy_for(host, self.settings), now)
         session.account = self._bandwidth.account(host)
         if known := self._spec.known_hosts.get(host):
-            if canary := parse_url(known.canary):
+            if canary := parse_location(known.canary):
                 session.queue.set_known_good(Job(url=canary))
             if known.learned:
                 session.queue.recall(known.learned)
             session.queue.starts_slowly = known.starts_slowly
-            session.parked_by = {url for text in known.parked_by if (url := parse_url(text))}
+            session.parked_by = {url for text in known.parked_by if (url := parse_location(text))}
         return session
 
     def _open_empty(self, name: str, policy: Policy, now: float) -> HostSession:
-        session = HostSession(name, policy, self.settings, self._transport, self.failures, now)
+        session = HostSession(
+            name, policy, self.settings, self._transport, self.failures, now, self._large_hosts
+        )
         if self._spec.is_audit:
             session.queue.calm_down(self._spec.earlier_audits)
         self._open[name] = session

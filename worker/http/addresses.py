@@ -8,7 +8,14 @@ from flowdc.format.outcomes import Reason, Rejected
 
 # IPv6 ranges whose last four bytes are an IPv4 address: compatible, mapped, and NAT64.
 _WRAP_IPV4 = [ip_network(net) for net in ("::/96", "::ffff:0:0/96", "64:ff9b::/96")]
-_METADATA = ip_network("fd00:ec2::/32")  # plays the part of IPv4's link-local metadata address
+# Where clouds keep a machine's credentials and platform services, outside the link-local range.
+_PLATFORMS = [
+    ip_network("fd00:ec2::/32"),  # AWS
+    ip_network("fd20:ce::254"),  # Google
+    ip_network("fd00:c1::a9fe:a9fe"),  # Oracle
+    ip_network("168.63.129.16"),  # Azure; it looks public
+    ip_network("100.100.100.200"),  # Alibaba
+]
 
 
 def literal_address(name: str) -> str | None:
@@ -33,7 +40,7 @@ def permitted(addresses: list[str], allow_private: bool) -> list[str]:
 def objection(address: str, allow_private: bool) -> Reason | None:
     """Why `address` is off limits, if it is. Raises ValueError unless it is an IP address."""
     ip = _unwrapped(ip_address(address))
-    if ip.is_link_local or ip in _METADATA:
+    if ip.is_link_local or any(ip in network for network in _PLATFORMS):
         return Reason.LINK_LOCAL
     if allow_private:
         return None

@@ -6,15 +6,16 @@ from collections.abc import Collection, Iterable
 from multidict import MultiMapping, istr
 
 from flowdc.settings.http import CONTENT_SIGNAL, TDM_RESERVATION
-from flowdc.worker.http.robots import AGENT, AI_TRAIN
+from flowdc.worker.http.robots import AGENT, NO_TRAINING, forbids_training
 
-_ROBOTS_TAG, _TDM, _SIGNAL = map(istr, ("X-Robots-Tag", "TDM-Reservation", "Content-Signal"))
+_ROBOTS_TAG, _TDM = istr("X-Robots-Tag"), istr("TDM-Reservation")
+_SIGNAL, _USAGE = istr("Content-Signal"), istr("Content-Usage")
 _DIRECTIVES_WITH_VALUES = ("max-", "unavailable_after")
 _SEPARATOR = re.compile("[,;]")
 
 
 def has_opt_out_header(headers: MultiMapping[str]) -> bool:
-    return _ROBOTS_TAG in headers or _TDM in headers or _SIGNAL in headers
+    return _ROBOTS_TAG in headers or _TDM in headers or _SIGNAL in headers or _USAGE in headers
 
 
 def opt_out(headers: MultiMapping[str], honoured: Collection[str]) -> str | None:
@@ -23,8 +24,10 @@ def opt_out(headers: MultiMapping[str], honoured: Collection[str]) -> str | None
         return f"{_ROBOTS_TAG}: {directive}"
     if TDM_RESERVATION in honoured and "1" in headers.getall(_TDM, ()):
         return f"{_TDM}: 1"
-    signals = AI_TRAIN.findall(",".join(headers.getall(_SIGNAL, ())).lower())
-    return f"{_SIGNAL}: ai-train=no" if CONTENT_SIGNAL in honoured and "no" in signals else None
+    for field, name in (("signal", _SIGNAL), ("usage", _USAGE)):
+        if CONTENT_SIGNAL in honoured and any(map(forbids_training, headers.getall(name, ()))):
+            return NO_TRAINING[field]
+    return None
 
 
 def _robots_directive(header_values: Iterable[str], honoured: Collection[str]) -> str | None:

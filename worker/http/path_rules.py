@@ -13,9 +13,9 @@ _KEY_LENGTH = 4
 
 
 class _Rule(NamedTuple):
-    """Rules sort by precedence: the longest pattern wins, and Allow wins a tie."""
+    """Rules sort by precedence: the highest rank wins, and Allow wins a tie."""
 
-    length: int
+    rank: int  # in robots.txt, the pattern's length
     allows: bool
     pieces: list[str]  # the text between the wildcards
     is_anchored: bool  # the pattern ends with $
@@ -37,9 +37,11 @@ class _Rule(NamedTuple):
 class PathRules:
     __slots__ = ("_by_prefix", "_by_substring", "_prefix_lengths", "_rules", "_substring_lengths")
 
-    def __init__(self, patterns: Iterable[tuple[str, bool]]) -> None:
+    def __init__(self, patterns: Iterable[tuple[str, bool]], *, first_wins: bool = False) -> None:
         """Each pattern comes with whether it allows. A path that none matches is allowed."""
         self._rules = [_rule(*pattern) for pattern in dict.fromkeys(patterns)]
+        if first_wins:
+            self._rules = [rule._replace(rank=-place) for place, rule in enumerate(self._rules)]
         if len(self._rules) >= _WORTH_AN_INDEX:
             self._build_index()
 

@@ -1,4 +1,4 @@
-"""What hosts ask of robots in robots.txt: RFC 9309's rules, Crawl-delay and Content-Signal."""
+"""What hosts ask of robots in robots.txt: RFC 9309's rules, Crawl-delay, and opt-outs."""
 
 import contextlib
 import math
@@ -15,7 +15,7 @@ from flowdc.worker.http.path_rules import PathRules
 AGENT = "flowdc"
 ROBOTS_TARGET = "/robots.txt"
 ROBOTS_SIZE = 512 * 1024  # the RFC lets us ignore what lies beyond 500 KiB
-AI_TRAIN = re.compile(r"\bai-train\s*=\s*(yes|no)\b", re.IGNORECASE)
+NO_TRAINING = {"signal": "Content-Signal: ai-train=no", "usage": "Content-Usage: train-ai=n"}
 
 _FRESH_FOR = 24 * 3600
 _CACHED_FILES = 20_000
@@ -23,9 +23,12 @@ _CACHED_SIZE = 20_000_000
 # Like the large crawlers, this takes common misspellings, and a space in place of the colon.
 _LINE = re.compile(
     r"[ \t]*(?:(?P<agent>user[ -]?agent)|(?P<allow>allow)|(?P<disallow>diss?all?[oa]w|diasllow)"
-    r"|(?P<delay>crawl[ -]delay)|(?P<signal>content-signals?))(?:[ \t]*:|[ \t])",
+    r"|(?P<delay>crawl[ -]delay)|(?P<signal>content-signals?)|(?P<usage>content-usage))"
+    r"(?:[ \t]*:|[ \t])",
     re.IGNORECASE,
 )
+# Sites mix up the two fields' words, and the drafts of Content-Usage have had both orders.
+_TRAINING = re.compile(r"(?<![\w-])(?:ai-train|train-ai)\s*=\s*(yes|no|y|n)\b", re.IGNORECASE)
 _OUR_NAME = re.compile(rf"\*?{AGENT}(?![\w-])", re.IGNORECASE)
 
 
@@ -41,33 +44,40 @@ class Rules:
 
     def __init__(self, text: str, opt_outs: Collection[str] = (CONTENT_SIGNAL,)) -> None:
         self.crawl_delay: float | None = None  # seconds between requests
-        fetching, training = [], []
+        fetching = []
+        training: dict[str, dict[str, bool]] = {}  # by field and path, whether it is allowed
         for field, value in _lines_for_us(text):
             if field == "delay":
                 with contextlib.suppress(ValueError):
                     if 0 < (delay := float(value)) < math.inf:
                         self.crawl_delay = delay
-            elif field == "signal":
-                if CONTENT_SIGNAL in opt_outs and (signal := AI_TRAIN.search(value)):
-                    path = value.split()[0] if value.startswith("/") else "/"
-                    training.append((path, signal[1].lower() == "yes"))
+            elif field in NO_TRAINING:
+                if CONTENT_SIGNAL in opt_outs and _TRAINING.search(value):
+                    path = value.split()[0] if value.startswith("/") else ""
+                    paths = training.setdefault(field, {})
+                    paths[path] = paths.get(path, True) and not forbids_training(value)
             elif value:
                 fetching.append((value, field == "allow"))
                 if field == "allow" and value.endswith("/index.html"):
                     fetching.append((value.removesuffix("index.html") + "$", True))
         self._fetching = PathRules(fetching) if fetching else None
-        self._training = PathRules(training) if training else None
+        self._training = [(field, PathRules(paths.items())) for field, paths in training.items()]
 
     def objection(self, target: str) -> Rejected | None:
         if self._fetching and not self._fetching.allow(target):
             return Rejected(Reason.ROBOTS_TXT, "robots.txt disallows it")
-        if self._training and not self._training.allow(target):
-            return Rejected(Reason.ROBOTS_TAG, "robots.txt has Content-Signal: ai-train=no")
+        for field, paths in self._training:
+            if not paths.allow(target):
+                return Rejected(Reason.ROBOTS_TAG, f"robots.txt has {NO_TRAINING[field]}")
         return None
 
 
+def forbids_training(preferences: str) -> bool:
+    return any(answer[0] in "nN" for answer in _TRAINING.findall(preferences))
+
+
 class RobotsCache:
-    """The files fetched lately, by their URL."""
+    """The files of rules that were fetched lately, tdmrep.json too, by their URL."""
 
     def __init__(self) -> None:
         self._files: OrderedDict[str, RobotsFile] = OrderedDict()
@@ -107,7 +117,7 @@ def _lines_for_us(text: str) -> Iterator[tuple[str, str]]:
                 agents.add(agent)
                 groups.setdefault(agent, [])
             has_begun = True
-        elif field == "signal" and not has_begun:
+        elif field in NO_TRAINING and not has_begun:
             yield field, value  # above all groups, it can only be meant for everyone
         else:
             for agent in agents:

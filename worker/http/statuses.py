@@ -3,7 +3,10 @@
 import contextlib
 import re
 
+from aiohttp.http import HttpProcessingError
+
 from flowdc.format.outcomes import Reason, Rejected
+from flowdc.settings.published import explain_status
 from flowdc.urls import Url
 from flowdc.worker.hosts.transport import Answer
 from flowdc.worker.http import failures, limits
@@ -66,6 +69,8 @@ class StatusReader:
         answer.failure = answer.failure or failures.status_failure(
             status, headers, bool(wait), is_proxied
         )
+        if why := explain_status(url, status):
+            answer.failure = Rejected(answer.failure.reason, f"{answer.failure.message}: {why}")
         if answer.failure.reason in _LIMITS:
             answer.retry_after = wait
         else:
@@ -102,7 +107,7 @@ async def _drain(response: Response, deadline: Deadline) -> str:
     deadline.has_headers, data = True, b""
     if (response.length or 0) > _WORTH_DRAINING:
         return ""
-    with contextlib.suppress(Rejected), deadline:
+    with contextlib.suppress(Rejected, HttpProcessingError), deadline:
         deadline.answered(has_length=True)
         while len(data) < _WORTH_DRAINING and (more := await response.body.readany()):
             data += more

@@ -78,6 +78,24 @@ def test_content_signals():
     assert reason(ALL + "Content-Signal: /x/ ai-train=no") is None
 
 
+@pytest.mark.parametrize(
+    ("lines", "is_reserved"),
+    [
+        (["train-ai=n"], True),
+        (["/a/\tsearch=y, train-ai=n"], True),
+        (["/x/ train-ai=n"], False),
+        (["search=n"], False),
+        (["/a/ train-ai=y", "train-ai=n"], False),
+        (["/a/ train-ai=y", "/a/b train-ai=n"], True),
+        (["/a/ train-ai=n", "/a/ train-ai=y"], True),
+    ],
+)
+def test_content_usage(lines, is_reserved):
+    text = ALL + "".join(f"Content-Usage: {line}\n" for line in lines)
+    assert reason(text) == ("robots_tag" if is_reserved else None)
+    assert reason(text, opt_outs=()) is None
+
+
 PATTERNS = st.builds(
     "{}{}".format, st.text("/ab*", min_size=1, max_size=8), st.sampled_from(["", "$"])
 )
