@@ -89,7 +89,7 @@ class SharedHosts:
             if not (name in self._alone or name in self._idle or name in self._rows):
                 self._grant_alone(task, name)
                 return
-            self._busy[name] = self._idle.pop(name, None) or self._share(name)
+            self._busy[name] = self._idle.pop(name) if name in self._idle else self._share(name)
         self._join(task, self._busy[name])
         self._on_change(name)
 
