@@ -25,16 +25,16 @@ from flowdc.manager.export.stored_split import (
     open_parquet,
     row_groups,
 )
+from flowdc.manager.export.suffixes import suffix_for
 from flowdc.protocol.copies import hint
 from flowdc.storage import FolderStore, Store
 from flowdc.worker.http.body import chunks_of
-from flowdc.worker.http.content import EXTENSIONS
 from flowdc.worker.shard.partition import as_json
 
 _KEEPER = ".keep"  # S3 and git have no empty folders
 _AFTER = "++"  # sorts before all that can follow the start of another class's folder
 _NO_TABLE = "*/*"
-_ITEM = re.compile(r"[^/]+/([0-9]{12})\.\w+")
+_ITEM = re.compile(r"[^/]+/([0-9]{12})\.\w+(?:\.(?:gz|bz2|xz|zst))?")
 _LISTED_AT_ONCE = 100_000
 _CHUNK = 1 << 20
 # Hugging Face opens a file for each value of a column, or a nested field, that is named so.
@@ -42,7 +42,7 @@ _NAMES_A_FILE = re.compile(r"(^|_)file_names?$")
 
 
 def write_folders(rows: pa.Table, info: DatasetInfo, stem: str, into: Path) -> None:
-    for name, sample in zip(_file_names(rows), read_samples(rows, into), strict=True):
+    for name, sample in zip(_file_names(rows, info), read_samples(rows, into), strict=True):
         (into / name).parent.mkdir(exist_ok=True)
         with (into / name).open("wb") as file:
             file.writelines(chunks_of(sample.body))
@@ -146,16 +146,16 @@ def _folders_in_use(store: Store) -> set[str]:
     return {folder for folder, _, file in paths if file != _KEEPER}
 
 
-def _file_names(rows: pa.Table) -> list[str]:
-    columns = (rows[FOLDER_HINT], rows["row"], rows[hint("content_type")])
+def _file_names(rows: pa.Table, info: DatasetInfo) -> list[str]:
+    columns = (rows[FOLDER_HINT], rows["row"], rows[hint("content_type")], rows["url"])
     return [
-        f"{folder}/{sample_key(row)}.{EXTENSIONS.get(content_type, 'bin')}"
-        for folder, row, content_type in zip(*(c.to_pylist() for c in columns), strict=True)
+        f"{folder}/{sample_key(row)}.{suffix_for(content_type, url, info.kind)}"
+        for folder, row, content_type, url in zip(*(c.to_pylist() for c in columns), strict=True)
     ]
 
 
 def _metadata(rows: pa.Table, info: DatasetInfo) -> pa.Table:
-    table, columns = sample_columns(rows, info), {"file_name": pa.array(_file_names(rows))}
+    table, columns = sample_columns(rows, info), {"file_name": pa.array(_file_names(rows, info))}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_nested(column.type) and "file_name" in str(column.type):
             column = pa.array(map(as_json, python_values(column)), pa.string())

@@ -6,6 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import flowdc
+from flowdc.manager.export.folders import is_in_class_folder
+from flowdc.manager.export.suffixes import suffix_for
 from tests.support.datasets import image_bytes, make_dataset
 
 pytestmark = pytest.mark.slow
@@ -51,3 +53,27 @@ def test_hugging_face_reads_each_samples_text_as_it_was(tmp_path):
     assert (rows[0]["file_name_"], rows[0]["manifest_image"]) == ("../elsewhere.jpg", "mine")
     for line in pq.read_table(out / "val/metadata.parquet").to_pylist():
         assert (out / "val" / line["file_name"]).read_bytes() == PICTURES[int(line["key"])]
+
+
+@pytest.mark.parametrize(
+    ("content_type", "path", "suffix"),
+    [
+        ("text/plain", "/m31.FITS?v=1.png", "fits"),
+        ("application/octet-stream", "/a.dcm", "dcm"),
+        ("application/zip", "/a.npz", "npz"),
+        ("application/gzip", "/brain.nii.gz", "nii.gz"),
+        ("image/jpeg", "/a.jpeg", "jpeg"),
+        ("image/jpeg", "/a.png", "jpg"),
+        ("image/jpeg", "/a.jpg.large", "jpg"),
+        ("application/octet-stream", "/a.png", "bin"),
+        ("application/gzip", "/a.csv", "gz"),
+        ("text/plain", "/a.csv.gz", "txt"),
+        ("text/plain", "/get.php?name=a.fits", "txt"),
+        ("text/plain", "/abs/2301.12345v2", "txt"),
+        ("text/plain", "/a.fits/", "txt"),
+        ("text/plain", "", "txt"),
+    ],
+)
+def test_a_file_keeps_its_urls_suffix_unless_the_bytes_contradict_it(content_type, path, suffix):
+    assert suffix_for(content_type, f"https://example.org{path}", "any") == suffix
+    assert is_in_class_folder(f"oak/000000000007.{suffix}")
