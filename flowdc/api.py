@@ -160,6 +160,13 @@ def report(output: Location, file: Location | None = None) -> Path:
     return overview.report(output, file)
 
 
+def lay_out_for_hub(dataset: Location, output: Location) -> int:
+    """Make `output` a folder of links that the Hugging Face Hub takes. Returns how many files."""
+    from flowdc.manager.export.hub import lay_out
+
+    return lay_out(dataset, output)
+
+
 def status(output: Location) -> DatasetStatus:
     """Count the rows of a dataset or export, finished or not, in a folder or at an s3:// URL."""
     return overview.status(output)
