@@ -17,7 +17,7 @@ frontend limited
     log stdout format raw local0
     log-format "%ST %HU"
     stick-table type ip size 10 expire 60s store http_req_rate(1s)
-    http-request return status 404 if {{ path /robots.txt }}
+    http-request return status 404 if {{ path /robots.txt /.well-known/tdmrep.json }}
     http-request track-sc0 src
     http-request {action} if {{ sc_http_req_rate(0) gt {rate} }}
     default_backend origin

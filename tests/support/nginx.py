@@ -23,7 +23,7 @@ http {{
     upstream origin {{ server {upstream}; keepalive 64; }}
     server {{
         listen 127.0.0.1:{port};
-        location = /robots.txt {{ return 404; }}
+        location ~ ^/(robots.txt|.well-known/) {{ return 404; }}
         location / {{
             {limit};
             access_log requests.log short;
