@@ -34,7 +34,7 @@ class Front(http.server.BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(body if self.command == "GET" else b"")
 
-    do_HEAD = do_GET  # noqa: N815
+    do_HEAD = do_GET
 
 
 @pytest.fixture
