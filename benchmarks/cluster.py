@@ -26,6 +26,7 @@ import signal
 import socket
 import tempfile
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -74,6 +75,7 @@ class SimulatedEngine:
         self.machines, self.slots = len(names), script.tasks
         self.task_disk: int | None = _SETTINGS.task_disk
         self.running: dict[str, str] = {}
+        self._queued: deque[Assignment] = deque()
         self._free, self._folder = names * _TASKS_PER_WORKER, folder
         os.environ[SCRIPT_VARIABLE] = SCRIPT.encode(script).decode()
         self.log = folder / "tasks.log"
@@ -88,11 +90,8 @@ class SimulatedEngine:
         return Endpoint(listener, "127.0.0.1", key_and_certificate(self._folder))
 
     def submit(self, assignment: Assignment) -> None:
-        self._tasks.send(
-            RunTask(assignment.spec, assignment.partition, assignment.folder, assignment.log)
-        )
-        worker = self.running[assignment.spec.task] = self._free.pop()
-        self._events.on_placed(assignment.spec.task, worker)
+        self._queued.append(assignment)
+        self._place()
 
     def cancel(self, task: str) -> None:
         raise RuntimeError(f"The manager gave up on task {task}. {self.log.read_text()}")
@@ -104,10 +103,18 @@ class SimulatedEngine:
         self._following.cancel()
         await self._tasks.close()
 
+    def _place(self) -> None:
+        while self._queued and self._free:
+            task = self._queued.popleft()
+            self._tasks.send(RunTask(task.spec, task.partition, task.folder, task.log))
+            worker = self.running[task.spec.task] = self._free.pop()
+            self._events.on_placed(task.spec.task, worker)
+
     async def _follow(self) -> None:
         async for ended in self._tasks.messages():
             self._free.append(self.running.pop(ended.task))
             self._events.on_ended(ended.task, ended.exit_status)
+            self._place()
         raise RuntimeError(f"The tasks failed, or could not connect. {self.log.read_text()}")
 
 
