@@ -3,20 +3,16 @@
 import threading
 
 import numpy as np
-from cykooz_resizer import (
-    CropBox,
-    FilterType,
-    ImageData,
-    PixelType,
-    ResizeAlg,
-    ResizeOptions,
-    Resizer,
-)
 from PIL import Image
 
 from flowdc.images.decoding import Decoded, Pixels
 from flowdc.images.geometry import Fit, Size
 from flowdc.images.placement import UNMOVED, Placement
+
+try:
+    import cykooz_resizer as simd
+except ModuleNotFoundError:  # it has no wheel for Linux on Arm
+    simd = None
 
 _WHITE = 255
 
@@ -40,15 +36,19 @@ def _resize(pixels: Pixels, size: Size, box: tuple[float, float, float, float]) 
     if box == (0, 0, width, height) == (0, 0, *size):
         return pixels
     left, top, right, bottom = box
+    right, bottom = min(right, width), min(bottom, height)
     # Catmull-Rom is within a grey level of Lanczos on photos, at half the cost.
-    options = ResizeOptions(
-        ResizeAlg.convolution(FilterType.catmull_rom),
-        crop_box=CropBox(left, top, min(right, width) - left, min(bottom, height) - top),
+    if simd is None:  # Pillow's bicubic is the same filter, and slower
+        picture, box = Image.fromarray(pixels), (left, top, right, bottom)
+        return np.asarray(picture.resize(size, Image.Resampling.BICUBIC, box))
+    options = simd.ResizeOptions(
+        simd.ResizeAlg.convolution(simd.FilterType.catmull_rom),
+        crop_box=simd.CropBox(left, top, right - left, bottom - top),
     )
     if not hasattr(_per_thread, "resizer"):
-        _per_thread.resizer = Resizer()
-    result = ImageData(*size, PixelType.U8x3)
-    source = ImageData(width, height, PixelType.U8x3, pixels.tobytes())
+        _per_thread.resizer = simd.Resizer()
+    result = simd.ImageData(*size, simd.PixelType.U8x3)
+    source = simd.ImageData(width, height, simd.PixelType.U8x3, pixels.tobytes())
     _per_thread.resizer.resize(source, result, options)
     return np.frombuffer(result.get_buffer(), np.uint8).reshape(size.height, size.width, 3)
 
