@@ -24,6 +24,7 @@ from flowdc.manager.planning.classes import NO_KNOWN_CLASSES, KnownClasses
 from flowdc.manager.planning.duplicates import Duplicates
 from flowdc.manager.planning.grouping import Grouping, HostGrouping, StandardGrouping
 from flowdc.manager.planning.hosts import NO_HOST
+from flowdc.manager.planning.large_hosts import hosts_with_enough_rows
 from flowdc.manager.planning.partitions import PartitionWriter
 from flowdc.manager.planning.row_groups import first_groups
 from flowdc.manager.planning.sorter import Sorter
@@ -99,6 +100,7 @@ def make_plan(
         first_invalid_row=survey.first_invalid_row,
         notes=manifest.notes,
         notices=notices,
+        large_hosts=hosts_with_enough_rows(survey.host_names, survey.host_rows),
         hosts_with_rules=survey.hosts_among(list(published_rules())),
     )
     save_plan(plan, folder)

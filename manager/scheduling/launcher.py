@@ -13,6 +13,7 @@ from pathlib import Path
 from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.engines import Assignment, Engine
 from flowdc.manager.monitor.run_log import RunLogger
+from flowdc.manager.planning.large_hosts import large_hosts
 from flowdc.manager.scheduling.channels import FileChannel, SocketChannel, TaskChannel
 from flowdc.manager.scheduling.health import WorkerHealth
 from flowdc.manager.scheduling.running import RunningTasks
@@ -29,6 +30,7 @@ _CORELESS_TASK_CPU = 0.15  # assumed until it reports
 MAX_TASKS_PER_SLOT = 24
 _MAX_ROWS_PER_SLOT = 150_000
 _MIN_PIECE_ROWS = 500  # fewer do not pay for a process of their own
+_HOSTS_TOLD_TO_ALL = 200  # of more large hosts, a task hears only of those in its partition
 _DISK_MARGIN = 0.85  # the ledger, the journal and the sidecars of items under way need the rest
 
 log = RunLogger(__name__)
@@ -55,6 +57,8 @@ class TaskLauncher:
         # Workers behind a firewall, each with its last task's `needs_no_core`. They get another.
         self._walled: list[tuple[str, bool]] = []
         self._rows_to_fetch = sum(pending.waiting.values())
+        self._large_hosts = large_hosts(writer.plan)
+        self._has_many_hosts = len(self._large_hosts) > _HOSTS_TOLD_TO_ALL
 
     def on_no_channel(self, task: RunningTask) -> None:
         """A firewall keeps the task's worker, or all workers, from the control server."""
@@ -114,7 +118,7 @@ class TaskLauncher:
             if path is None:
                 continue
             hosts: set[str | None] = set()
-            if shared_hosts.parked or not has_channel:
+            if shared_hosts.parked or not has_channel or self._has_many_hosts:
                 hosts = await asyncio.to_thread(pending.hosts, partition, positions)
                 if hosts <= shared_hosts.parked.keys():
                     continue  # held back until a later run
@@ -225,6 +229,9 @@ class TaskLauncher:
             kind=info.kind,
             columns=info.columns,
             settings=_without_secrets(settings) if task.channel.address else settings,
+            large_hosts=list(
+                self._large_hosts & hosts if self._has_many_hosts else self._large_hosts
+            ),
             is_audit=partition.is_audit,
             **vars(brief),
             blocklist=blocklist,
