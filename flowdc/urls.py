@@ -13,6 +13,8 @@ _AUTHORITY = re.compile(r"(?:(.*)@)?(\[[^\]]+\]|[^:\[\]]+)(?::([0-9]{0,5}))?")
 _HOSTNAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
 _SENT_AS_WRITTEN = "%/?:@!$&'()*+,;="
 _NEEDS_ENCODING = re.compile(rf"[^A-Za-z0-9._~{_SENT_AS_WRITTEN}-]")
+_DOTS = re.compile(r"/(?:\.|%2e){1,2}(?=[/?]|$)", re.IGNORECASE)
+_HTML_AND = re.compile("&(?:amp;)+")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
@@ -36,8 +38,11 @@ class Url(NamedTuple):
         return f"{self.origin.scheme}://{self.origin.host}{self.target}"
 
 
-def parse_url(text: str | None) -> Url | None:
-    """Parse an http(s) URL, or return None. Escapes stay as written; the rest is encoded once."""
+def parse_url(text: str | None, *, keeps_dots: bool = False) -> Url | None:
+    """Parse an http(s) URL, or return None. Escapes stay as written; the rest is encoded once.
+
+    "." and ".." are resolved as browsers do, so robots.txt is applied to the path that is served.
+    """
     if not text or len(text) > MAX_URL_LENGTH or not (match := _URL.fullmatch(text.strip())):
         return None
     scheme, authority, target = match.groups("")
@@ -45,7 +50,28 @@ def parse_url(text: str | None) -> Url | None:
         return None
     if _NEEDS_ENCODING.search(target):
         target = quote(target, safe=_SENT_AS_WRITTEN, errors="surrogateescape")
+    if not keeps_dots and _DOTS.search(target):
+        target = _without_dots(target)
     return Url(origin, target if target.startswith("/") else f"/{target}")
+
+
+def without_html_escapes(url: Url) -> str | None:
+    """The URL with & for each &amp;, as a browser reads it in a page. None if it has none."""
+    return _HTML_AND.sub("&", str(url)) if "&amp;" in url.target else None
+
+
+def _without_dots(target: str) -> str:
+    """RFC 3986, 5.2.4. Unlike `urljoin`, it keeps empty segments and the query as they are."""
+    path, mark, query = target.partition("?")
+    kept: list[str] = []
+    for segment in (segments := path.split("/")[1:]):
+        if not _DOTS.fullmatch(f"/{segment}"):
+            kept.append(segment)
+        elif unquote(segment) == "..":
+            del kept[-1:]
+    if segments and _DOTS.fullmatch(f"/{segments[-1]}"):
+        kept.append("")
+    return f"/{'/'.join(kept)}{mark}{query}"
 
 
 @functools.lru_cache(maxsize=8192)

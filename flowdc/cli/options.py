@@ -12,6 +12,24 @@ from flowdc.settings.option import Option
 from flowdc.text import format_bytes
 
 
+class _Once(argparse.Action):
+    """A second column would silently take the first one's place."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
+        if (first := getattr(namespace, self.dest)) is not None:
+            parser.error(
+                f'{option_string} is given twice, as "{first}" and "{values}". '
+                "It takes one column: keep one of them."
+            )
+        setattr(namespace, self.dest, values)
+
+
 def add_locations(parser: argparse.ArgumentParser) -> None:
     """MANIFEST and -o OUT. `settings_from` takes those left out from the config."""
     parser.add_argument(
@@ -75,6 +93,8 @@ def _flag(field: dataclasses.Field[Any]) -> dict[str, Any]:
         return flag | (HOST_FLAG if option.metavar == "HOST" else words)
     if get_origin(field.type) in (list, dict):
         return flag | {"action": "append", "metavar": option.metavar}
+    if field.name.endswith("_col"):
+        return flag | {"action": _Once, "metavar": option.metavar}
     for alternative in (field.type, *get_args(field.type)):
         if get_origin(alternative) is Literal:
             return flag | {"metavar": "|".join(map(str, get_args(alternative)))}

@@ -67,7 +67,7 @@ def _marks(texts: pa.Array | pa.ChunkedArray, mark: Callable[[str], bytes]) -> M
 
 def _normal_form(text: str) -> str:
     """Without the scheme, a default port, the fragment, dot segments and needless escapes."""
-    if not (url := parse_url(text)):
+    if not (url := parse_url(text, keeps_dots=True)):
         return text
     path, _, query = _ESCAPE.sub(_unescaped, url.target).partition("?")
     if "/." in path:

@@ -3,20 +3,34 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from flowdc.errors import InputError
 from flowdc.format.names import Kind
+from flowdc.locations import PATH, SOURCE_URL
 
-_URL_START = re.compile(r"^\s*[Hh][Tt][Tt][Pp][Ss]?://")  # for both Python and Arrow
-_URL_CELL = re.compile(
-    r"""\s*(?:\[\s*["'])?https?://""", re.IGNORECASE
-)  # or a printed list of them
+UrlTest = Callable[[str], bool]
+
+# These patterns are for both Python and Arrow.
+WEB = r"(?i:https?):(?://|\\/\\/)"  # JSON may escape the slashes
+OPENER = r"\s*(?:[A-Za-z]{0,8}\(|[\[{])"  # of a list or an object; R prints c("a", "b")
+ENCLOSED = rf"""^{OPENER}(?:\s*(?:(?i:null),\s*)*|(?s:.*)["']){WEB}"""
+# Keys whose links describe an item or a document, as in COCO, JSON-LD and IIIF.
+BESIDE_ITEMS = (
+    r"licen[cs]e|rights|thumb|avatar|logo|permalink|homepage|page_?url|provider|see_?also"
+    r"|@context|@type|\$schema"
+)
+
+_URL_START = rf"^\s*(?i:https?)://|{SOURCE_URL}"
+_URL_CELL = re.compile(f"{_URL_START}|{ENCLOSED}")
+_WEB_CELL = re.compile(r"""\s*(?:\[\s*["'])?https?://""", re.IGNORECASE)
 _SCHEME = r"^\s*(?P<scheme>[A-Za-z][A-Za-z0-9+.-]{0,15}://|data:)"
-_SUFFIX = r"//[^/?#]*/[^?#]*\.(?P<suffix>[A-Za-z0-9]{1,11})\s*(?:[?#]|$)"
+_SUFFIX = (
+    r"(?:^\s*(?i:s3|file):.*|^[^:]*|//[^/?#]*/[^?#]*)\.(?P<suffix>[A-Za-z0-9]{1,11})\s*(?:[?#]|$)"
+)
 SUFFIXES: dict[Kind, str] = {
     "image": "jpg jpeg jpe jfif png gif webp bmp tif tiff avif heic heif jxl jp2 svg ico",
     "text": "txt text md rst csv tsv json jsonl xml tex srt vtt",
@@ -28,20 +42,33 @@ SUFFIXES: dict[Kind, str] = {
 }
 _KIND_OF_SUFFIX = {suffix: kind for kind, words in SUFFIXES.items() for suffix in words.split()}
 _CLEAR_MAJORITY = 0.9
+_SCHEMES = ("http://", "https://", "s3://", "file://")
+_SUPPORTED = "http(s)://, s3://, file:// or a path"
 
 
 def is_url(text: str) -> bool:
     return bool(_URL_CELL.match(text))
 
 
+def is_web_url(text: str) -> bool:
+    """All that a literal reading takes for a URL."""
+    return bool(_WEB_CELL.match(text))
+
+
+def is_path(text: str) -> bool:
+    """A word with a dot in it, such as the heading image.url, is none."""
+    return ("/" in text or ends_in_suffix(text.strip())) and bool(re.match(PATH, text))
+
+
 def ends_in_suffix(text: str) -> bool:
     return text.rpartition(".")[2].lower() in _KIND_OF_SUFFIX
 
 
-def urls_among(values: pa.Array) -> pa.Array:
+def urls_among(values: pa.Array, *, paths: bool = False) -> pa.Array:
     if values.type not in (pa.string(), pa.binary()):
         return pa.array([], pa.string())
-    return values.filter(pc.match_substring_regex(values, _URL_START.pattern)).cast(pa.string())
+    pattern = f"{_URL_START}|{PATH}" if paths else _URL_START
+    return values.filter(pc.match_substring_regex(values, pattern)).cast(pa.string())
 
 
 def count_kinds(urls: pa.Array) -> Counter[Kind]:
@@ -71,28 +98,27 @@ class NoUrlsError(InputError):
     has_no_rows = False  # the file is at most a header
 
 
+def no_rows(name: str) -> NoUrlsError:
+    refusal = NoUrlsError(f"{name} has no rows. Give a manifest with at least one URL.")
+    refusal.has_no_rows = True
+    return refusal
+
+
 def no_urls(name: str, cells: Iterable[str] = ()) -> NoUrlsError:
     """`cells` are some of the file's, which may show the cause."""
     if schemes := count_other_schemes(pa.array(itertools.islice(cells, 10_000), pa.string())):
         [(scheme, _)] = schemes.most_common(1)
         return NoUrlsError(f"{name} has only {scheme} URLs. {scheme_advice(scheme)}")
-    return NoUrlsError(
-        f"{name} has no column of URLs. Each must be a value of its own, written in full, "
-        "from http:// or https:// on."
-    )
+    return NoUrlsError(f"{name} has no column of URLs. Write each in full, as {_SUPPORTED}.")
 
 
 def count_other_schemes(texts: pa.Array) -> Counter[str]:
     """How many of the texts start with each scheme that is not supported, such as ftp://."""
     schemes = pc.ascii_lower(pc.struct_field(pc.extract_regex(texts, _SCHEME), 0)).drop_null()
     counts = {entry["values"]: entry["counts"] for entry in pc.value_counts(schemes).to_pylist()}
-    return Counter({name: n for name, n in counts.items() if name not in ("http://", "https://")})
+    return Counter({name: n for name, n in counts.items() if name not in _SCHEMES})
 
 
 def scheme_advice(scheme: str) -> str:
-    forms = {
-        "s3://": "https://BUCKET.s3.amazonaws.com/KEY",
-        "gs://": "https://storage.googleapis.com/BUCKET/KEY",
-    }
-    remedy = f"Write them as {forms[scheme]}." if scheme in forms else "Give their https:// form."
-    return f"That scheme is not supported: FLOW-DC fetches only http:// and https://. {remedy}"
+    form = "https://storage.googleapis.com/BUCKET/KEY" if scheme == "gs://" else _SUPPORTED
+    return f"That scheme is not supported. Write them as {form}."

@@ -8,17 +8,18 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 from flowdc.errors import InputError
-from flowdc.manager.manifests.content import is_url, no_urls
+from flowdc.manager.manifests.content import WEB, is_path, is_url, is_web_url, no_rows, no_urls
 from flowdc.manager.manifests.delimiters import (
     DELIMITER_NAMES,
     best_reading,
     find_delimiter,
     named_delimiter,
 )
-from flowdc.manager.manifests.grid import Row, find_grid
+from flowdc.manager.manifests.grid import Grid, Row, find_grid
 from flowdc.manager.manifests.reader import Reader
 from flowdc.manager.manifests.reading import Form
 from flowdc.manager.manifests.splitting import (
+    BACKSLASH,
     NO_DELIMITER,
     Split,
     split_plainly,
@@ -27,7 +28,8 @@ from flowdc.manager.manifests.splitting import (
 )
 from flowdc.manager.manifests.text import MAX_ROW_LENGTH, TextFile, too_long
 
-_SAMPLE = re.compile(r"(?i:https?)://.*\n(?:.*\n){0,300}")  # the sample ends with this
+_SAMPLE = r"(?:{}).*\n(?:.*\n){{0,300}}"  # the sample ends with this
+_URL_LINES = re.compile(r"(?i)\s*(?:(?>https?://\S*/)[^\s,;|]*+[\s,;|]*+)+")
 _CAUSE_LENGTH = 100_000  # of the start that is searched for why a file has no URLs
 _COMMENT = re.compile(r"^#(?: .*|https?://.*)?$", re.MULTILINE)
 
@@ -35,29 +37,37 @@ _COMMENT = re.compile(r"^#(?: .*|https?://.*)?$", re.MULTILINE)
 class DelimitedReader(Reader):
     """The first block in which a quote starts a cell settles whether quotes are plain text."""
 
-    def __init__(self, file: TextFile, form: Form) -> None:
+    grid: Grid
+
+    def __init__(self, file: TextFile, form: Form, *, takes_paths: bool) -> None:
         super().__init__(file.name)
         self._file = file
         self._quoting_given = form.quoting is not None
         self._quoted = form.quoting == "csv" if form.quoting else None
         with contextlib.closing(file.blocks()) as blocks:
             start = "".join(itertools.islice(blocks, 2))
-        if not (match := _SAMPLE.search(start)):
-            refusal = no_urls(self.name, re.split(r'[\s,;|"]+', start[:_CAUSE_LENGTH]))
-            refusal.has_no_rows = "\n" not in start.strip() and "://" not in start
-            raise refusal
-        sample = start[: match.end()]
+        self._escape, self._is_literal = '"', form.literal
+        self._is_url = is_web_url if form.literal else is_url
+        schemes = "(?i:https?)://" if form.literal else rf"{WEB}|(?i:s3://|file:/)"
+        if not (match := re.search(_SAMPLE.format(schemes), start)):
+            cells = re.split(r'[\s,;|"]+', start[:_CAUSE_LENGTH])
+            lines = len(start[:_CAUSE_LENGTH].strip().split("\n"))
+            if not takes_paths or 2 * sum(map(is_path, cells)) < lines:
+                is_header = lines == 1 and not re.search(r"://|\.\w+/", start)
+                raise no_rows(self.name) if is_header else no_urls(self.name, cells)
+            self._is_url, match = is_path, re.search(_SAMPLE.format(""), start)
+        sample = start[: match.end() if match else None]
         if form.delimiter:
             self._delimiter = named_delimiter(form.delimiter)
         else:
-            self._delimiter = find_delimiter(self.name, _COMMENT.sub("", sample))
-        rows = best_reading(self._without_comments(sample), self._delimiter)
-        self._grid = find_grid(self.name, rows, form.header_row, whole=sample == start)
-        self.schema = self._grid.schema
-        header = self._grid.last_above
+            self._delimiter = find_delimiter(self.name, _COMMENT.sub("", sample), self._is_url)
+        rows = best_reading(self._without_comments(sample), self._delimiter, self._is_url)
+        self.grid = find_grid(self.name, rows, form, self._is_url, whole=sample == start)
+        self.schema = self.grid.schema
+        header = self.grid.last_above
         self._lines_above = header.line + "".join(header.cells).count("\n") if header else 0
-        self._r_columns = set(range(self._grid.width)) - {self._grid.url_index}
-        if not self._quotes_every_text(sample):
+        self._r_columns = set(range(self.grid.width)) - {self.grid.url_index}
+        if form.literal or not self._quotes_every_text(sample, rows):
             self._r_columns.clear()
 
     @property
@@ -66,7 +76,7 @@ class DelimitedReader(Reader):
             encoding=self._file.encoding,
             delimiter=self._delimiter,
             quoting=None if self._quoted is None else "csv" if self._quoted else "none",
-            header_row=self._grid.header_row,
+            header_row=self.grid.header_row,
         )
 
     @property
@@ -75,11 +85,12 @@ class DelimitedReader(Reader):
         notes = ["a list of URLs" if self._delimiter == NO_DELIMITER else f"{name}-separated text"]
         if self._file.encoding not in (None, "utf-8"):
             notes.append(str(self._file.encoding))
-        return notes + self._grid.notes + ["quotes kept as text"] * (self._quoted is False)
+        notes += ["backslashes before quotes"] * (self._escape == BACKSLASH)
+        return notes + self.grid.notes + ["quotes kept as text"] * (self._quoted is False)
 
     @property
     def notices(self) -> list[str]:
-        return self._file.notices + self._grid.notices(self.name)
+        return self._file.notices + self.grid.notices(self.name)
 
     @property
     def ends_mid_line(self) -> bool:
@@ -101,47 +112,61 @@ class DelimitedReader(Reader):
     def _rows(self, text: str, line: int, *, last: bool) -> tuple[Iterable[pa.RecordBatch], str]:
         """The whole rows in `text`, and the start of a row that goes on."""
         if self._quoted is None and '"' in text and self._quoted_cell().search(text):
-            self._quoted = self._is_quoted(text, last=last)
-        quoted = bool(self._quoted)
+            self._quoted = self._is_quoted(text, last=last) or self._has_backslashes(
+                text, last=last
+            )
+        quoted, escape = bool(self._quoted), self._escape
         delimiter, r_columns = self._delimiter, self._r_columns if quoted else ()
         arrays = split_quickly(
-            text, delimiter, self._grid.width, quoted=quoted, r_columns=r_columns
+            text, delimiter, self.grid.width, quoted=quoted, r_columns=r_columns, escape=escape
         )
         if arrays:
-            return [self._grid.batch(arrays)], ""
+            return [self.grid.batch(arrays)], ""
         if quoted:
-            split = split_quoted(text, delimiter, line, r_columns)
+            split = split_quoted(text, delimiter, line, r_columns, escape)
         else:
             split = split_plainly(text, delimiter, line)
-        if (stray := self._stray_quote(text, line, split, last=last)) is not None:
+        stray = self._stray_quote(text, line, split, last=last)
+        wide = next(filter(self._is_too_wide, split.rows), None)
+        if (stray or wide) and quoted and self._has_backslashes(text, last=last):
+            self._escape = BACKSLASH
+            return self._rows(text, line, last=last)
+        if stray:
             raise InputError(
                 f"{self.name}, line {stray:,}: a quote opens a value and does not end with it. "
                 'Correct the line (write a quote inside quotes as ""), or pass --quoting none if '
                 "the file's quotes are plain text."
             )
-        if wide := next(filter(self._is_too_wide, split.rows), None):
+        if wide:
             raise InputError(
                 f"{self.name}, line {wide.line:,} has {len(wide.cells):,} values instead of "
-                f"{self._grid.width:,}. Put quotes around a value that holds the "
+                f"{self.grid.width:,}. Put quotes around a value that holds the "
                 "delimiter, or set the layout with --delimiter, --quoting or --header-row."
             )
-        return self._grid.batches([row.cells for row in split.rows]), split.rest
+        return self.grid.batches([row.cells for row in split.rows]), split.rest
 
-    def _quotes_every_text(self, sample: str) -> bool:
+    def _has_backslashes(self, text: str, *, last: bool) -> bool:
+        """A value may end in a backslash, so this is asked only where doubled quotes do not fit."""
+        if self._is_literal or self._escape == BACKSLASH or '\\"' not in text:
+            return False
+        split = split_quoted(text, self._delimiter, escape=BACKSLASH)
+        is_regular = not any(map(self._is_too_wide, split.rows))
+        return is_regular and self._stray_quote(text, 1, split, last=last) is None
+
+    def _quotes_every_text(self, sample: str, rows: list[Row]) -> bool:
         """As R does, for which a bare NA is then a missing value and not a text."""
-        header = self._grid.header
+        header = self.grid.header
         if header and not sample.split("\n")[header.line - 1].startswith('"'):
             return False
-        rows = split_quoted(sample, self._delimiter).rows
-        urls = {
-            cell for row in rows for cell in row.cells[self._grid.url_index :][:1] if is_url(cell)
-        }
+        cells = (cell for row in rows for cell in row.cells[self.grid.url_index :][:1])
+        urls = set(filter(self._is_url, cells))
         return bool(urls) and all(f'"{url}"' in sample for url in urls if '"' not in url)
 
     def _is_quoted(self, text: str, *, last: bool) -> bool:
         plain = split_plainly(text, self._delimiter).rows
         cells = [cell.strip() for row in plain for cell in row.cells if '"' in cell]
-        if any(map(self._is_too_wide, plain)) or any(is_url(c[1:]) for c in cells if c[0] == '"'):
+        has_quoted_url = any(self._is_url(cell[1:]) for cell in cells if cell[0] == '"')
+        if has_quoted_url or any(map(self._is_too_wide, plain)):
             return True
         split = split_quoted(text, self._delimiter)
         if self._stray_quote(text, 1, split, last=last) is not None:
@@ -156,19 +181,22 @@ class DelimitedReader(Reader):
         lines = text.split("\n")[:-1]
         starts = [row.line - first_line for row in split.rows]
         starts.append(len(lines) - split.rest.count("\n"))
-        for start, end in itertools.pairwise([*starts, len(lines)]):
+        rows = [*(row.cells for row in split.rows), split.rest.split('"')]
+        for cells, (start, end) in zip(
+            rows, itertools.pairwise([*starts, len(lines)]), strict=True
+        ):
             merges = end > start + 1 and sum(map(self._is_whole_row, lines[start:end])) > 1
-            if merges and not self._quoting_given:
+            if merges and not self._quoting_given and not _breaks_between_urls(cells):
                 return first_line + start
         return first_line + starts[-1] if split.malformed or (split.rest and last) else None
 
     def _is_whole_row(self, line: str) -> bool:
         cells = line.split(self._delimiter)
-        return len(cells) == self._grid.width and is_url(cells[self._grid.url_index])
+        return len(cells) == self.grid.width and self._is_url(cells[self.grid.url_index])
 
     def _is_too_wide(self, row: Row) -> bool:
-        return len(row.cells) > self._grid.width and any(
-            map(str.strip, row.cells[self._grid.width :])
+        return len(row.cells) > self.grid.width and any(
+            map(str.strip, row.cells[self.grid.width :])
         )
 
     def _quoted_cell(self) -> re.Pattern[str]:
@@ -177,3 +205,7 @@ class DelimitedReader(Reader):
     def _without_comments(self, text: str) -> str:
         """Only a list has comments: in a table, such a line may start with a caption."""
         return _COMMENT.sub("", text) if self._delimiter == NO_DELIMITER and "#" in text else text
+
+
+def _breaks_between_urls(cells: list[str]) -> bool:
+    return all(_URL_LINES.fullmatch(cell) for cell in cells if "\n" in cell)

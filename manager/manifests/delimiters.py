@@ -4,9 +4,9 @@ import re
 from collections import Counter
 
 from flowdc.errors import InputError
-from flowdc.manager.manifests.content import ends_in_suffix, is_url
+from flowdc.manager.manifests.content import UrlTest, ends_in_suffix
 from flowdc.manager.manifests.grid import Row
-from flowdc.manager.manifests.splitting import NO_DELIMITER, split_plainly, split_quoted
+from flowdc.manager.manifests.splitting import BACKSLASH, NO_DELIMITER, split_plainly, split_quoted
 
 DELIMITER_NAMES = {
     "\t": "tab",
@@ -16,7 +16,6 @@ DELIMITER_NAMES = {
     " ": "space",
     NO_DELIMITER: "none",
 }
-_JOINT = re.compile(r"(https?://[^\s|]*+) *\| *(?=https?://)", re.IGNORECASE)
 
 
 def named_delimiter(option: str) -> str:
@@ -30,18 +29,20 @@ def named_delimiter(option: str) -> str:
     return mark
 
 
-def find_delimiter(name: str, sample: str) -> str:
-    """Pipes that stand only between URLs are inside one value."""
-    if "|" not in (unjoined := _JOINT.sub(r"\1/", sample)):
-        sample = unjoined
-    readings = {mark: best_reading(sample, mark) for mark in "\t,;| " if mark in sample}
-    most_urls = max(
-        len(_with_urls(rows)) for rows in [best_reading(sample, NO_DELIMITER), *readings.values()]
-    )
+def find_delimiter(name: str, sample: str, is_url: UrlTest) -> str:
+    """A mark that stands only between URLs is inside one value, unless every line has it."""
+    for mark in "|,; ":
+        unjoined = re.sub(rf"(?i)(https?://[^\s{mark}]*+) *[{mark}] *(?=https?://)", r"\1/", sample)
+        is_ragged = any(mark not in line for line in sample.split("\n") if line)
+        if mark not in unjoined and (mark == "|" or is_ragged):
+            sample = unjoined
+    readings = {mark: best_reading(sample, mark, is_url) for mark in "\t,;| " if mark in sample}
+    as_list = best_reading(sample, NO_DELIMITER, is_url)
+    most_urls = max(_lines_with_urls(rows, is_url) for rows in [as_list, *readings.values()])
     verdicts = {
-        mark: _separates(rows, mark)
+        mark: _separates(rows, mark, is_url)
         for mark, rows in readings.items()
-        if 2 * len(_with_urls(rows)) > most_urls
+        if 2 * _lines_with_urls(rows, is_url) > most_urls
     }
     if likely := [mark for mark, verdict in verdicts.items() if verdict]:
         return max(likely, key=lambda mark: (mark != " ", _regular_rows(readings[mark])))
@@ -54,18 +55,22 @@ def find_delimiter(name: str, sample: str) -> str:
     return NO_DELIMITER
 
 
-def best_reading(sample: str, delimiter: str) -> list[Row]:
+def best_reading(sample: str, delimiter: str, is_url: UrlTest) -> list[Row]:
     """The sample's rows, with quotes as quotes unless it is more regular without."""
-    quoted = split_quoted(sample, delimiter)
-    after = sample.count("\n") - quoted.rest.count("\n") + 1
-    rest = split_plainly(quoted.rest, delimiter, after).rows if quoted.malformed else []
-    readings = quoted.rows + rest, split_plainly(sample, delimiter).rows
-    return max(readings, key=lambda rows: (len(_with_urls(rows)), _regular_rows(rows)))
+    readings = []
+    for escape in ('"', BACKSLASH) if '\\"' in sample else '"':
+        quoted = split_quoted(sample, delimiter, escape=escape)
+        after = sample.count("\n") - quoted.rest.count("\n") + 1
+        rest = split_plainly(quoted.rest, delimiter, after).rows if quoted.malformed else []
+        readings.append((quoted.malformed, quoted.rows + rest))
+    readings.sort(key=lambda reading: reading[0])
+    choices = [*(rows for _, rows in readings), split_plainly(sample, delimiter).rows]
+    return max(choices, key=lambda rows: (_lines_with_urls(rows, is_url), _regular_rows(rows)))
 
 
-def _separates(rows: list[Row], mark: str) -> bool | None:
+def _separates(rows: list[Row], mark: str, is_url: UrlTest) -> bool | None:
     """Whether `mark` stands between columns, and not inside URLs. None if there is no telling."""
-    urls = _with_urls(rows)
+    urls = [row for row in rows if any(map(is_url, row.cells))]
     cut = [row.cells for row in urls if len(row.cells) > 1]
     widths = set(map(len, cut))
     above = [[c.strip().lower() for c in row.cells] for row in rows if row.line < urls[0].line]
@@ -77,7 +82,7 @@ def _separates(rows: list[Row], mark: str) -> bool | None:
         return True  # the header has it too
     if mark == "\t":  # no URL holds one, but a list's lines may end in one
         return any("".join(cells[1:]).strip() for cells in cut)
-    votes = Counter(_ends_url(cells, mark) for cells in cut)
+    votes = Counter(_ends_url(cells, mark, is_url) for cells in cut)
     if 2 * len(cut) <= len(urls) or votes[False] > votes[True]:
         return False
     if votes[True]:
@@ -85,7 +90,7 @@ def _separates(rows: list[Row], mark: str) -> bool | None:
     return None if len(cut) == len(urls) and mark != " " and ["url"] not in above else False
 
 
-def _ends_url(cells: list[str], mark: str) -> bool | None:
+def _ends_url(cells: list[str], mark: str, is_url: UrlTest) -> bool | None:
     """Whether this row's first `mark` is outside its URL."""
     if not is_url(cells[0]):
         return True
@@ -97,8 +102,10 @@ def _ends_url(cells: list[str], mark: str) -> bool | None:
     return None if like_text == like_url else like_text
 
 
-def _with_urls(rows: list[Row]) -> list[Row]:
-    return [row for row in rows if any(map(is_url, row.cells))]
+def _lines_with_urls(rows: list[Row], is_url: UrlTest) -> int:
+    """A quoted cell may have one on each of its lines."""
+    cells = (next(filter(is_url, row.cells), None) for row in rows)
+    return sum(max(1, sum(map(is_url, cell.split("\n")))) for cell in cells if cell)
 
 
 def _regular_rows(rows: list[Row]) -> int:

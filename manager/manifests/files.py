@@ -1,6 +1,7 @@
 """All the files of a manifest as one table, under the manifest's own column names."""
 
 import contextlib
+import dataclasses
 import lzma
 import zipfile
 import zlib
@@ -53,6 +54,8 @@ class Files:
                     refusals.append(refusal)
         if refusals and not any(reader.schema.names for reader in readers):
             raise refusals[0]
+        if not forms[0].literal:
+            _lend_header(readers)
         return cls(readers, sources)
 
     @property
@@ -115,6 +118,26 @@ class Files:
             raise InputError(
                 f"{name} has a row of {format_bytes(size)}, and the limit is "
                 f"{format_bytes(MAX_ROW_BYTES)}. Leave out its largest column."
+            )
+
+
+def _lend_header(readers: Sequence[Reader]) -> None:
+    """A table that was cut into parts has its header in one of them. A bare list needs none."""
+    grids = [(reader, reader.grid) for reader in readers if reader.grid]
+    headers = {(tuple(g.names), g.url_index): reader.name for reader, g in grids if g.header}
+    for reader, grid in grids:
+        if not headers or grid.header:
+            continue
+        fitting = [n for n, index in headers if (len(n), index) == (grid.width, grid.url_index)]
+        if len(fitting) == 1:
+            names = [lent or own for lent, own in zip(fitting[0], grid.names, strict=True)]
+            reader.grid = dataclasses.replace(grid, names=names, remark="one header for all parts")
+            reader.schema = reader.grid.schema
+        elif grid.width > 1:
+            raise InputError(
+                f"{reader.name} has no header, and its {grid.width:,} columns fit "
+                f"{'several' if fitting else 'none'} of the other files' headers, such as that of "
+                f"{next(iter(headers.values()))}. Give it a header of its own."
             )
 
 

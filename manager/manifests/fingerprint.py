@@ -12,7 +12,7 @@ import xxhash
 
 from flowdc.format.info import Columns
 from flowdc.format.names import Kind
-from flowdc.manager.manifests.reading import Form
+from flowdc.manager.manifests.reading import FORM_OPTIONS, Form
 from flowdc.manager.manifests.sources import Source
 
 _READ_BYTES = 8 << 20
@@ -23,7 +23,7 @@ def fingerprint_of(
 ) -> str:
     """Datasets store this, so it must never change. `content` has the digests of the files."""
     roles = {role: getattr(columns, role) for role in ("url", "label", "caption", "hash")}
-    reading = [names, roles, kind, list(vars(asked).values())]
+    reading = [names, roles, kind, [getattr(asked, name) for name in FORM_OPTIONS]]
     return xxhash.xxh3_128_hexdigest(msgspec.json.encode([content, reading]))
 
 

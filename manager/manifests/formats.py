@@ -46,5 +46,6 @@ def _open_text(source: Source, form: Form, spool: Spool) -> Reader:
         )
     # A caption may start like JSON, but JSON never has a bare URL after a tab.
     if JSON_START.match(start) and "\thttp" not in start and not form.delimiter:
-        return JsonReader(file, start, spool)
-    return DelimitedReader(file, form)
+        return JsonReader(file, start, spool, form)
+    # A zip file's notes may name files, and are no manifest for that.
+    return DelimitedReader(file, form, takes_paths=not (source.member or form.literal))

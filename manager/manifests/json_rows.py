@@ -38,7 +38,7 @@ _MAX_TYPE_LENGTH = 4_000  # objects whose keys keep changing are data, not a rec
 class JsonReader(Reader):
     """Any row may bring a new key or type, so opening reads them all."""
 
-    def __init__(self, file: TextFile, start: str, spool: Spool) -> None:
+    def __init__(self, file: TextFile, start: str, spool: Spool, form: Form) -> None:
         super().__init__(file.name)
         self._file = file
         self._spool = spool
@@ -47,7 +47,7 @@ class JsonReader(Reader):
         # Only the name tells one line of JSON Lines from a document.
         is_one_line = _LINES_NAME.search(self.name) and _ONE_LINE.fullmatch(start)
         if not (_LINES_START.match(start) or is_one_line):
-            shape = Shape(self.name, read_document(file, spool))
+            shape = Shape(self.name, read_document(file, spool), literal=bool(form.literal))
             self._document = _spooled(shape.rows, spool)
             self._left_out = shape.notices
         types: dict[str, pa.DataType] = {}

@@ -1,5 +1,6 @@
 """A manifest of one or many files, read as one stream of rows under the ledger's column names."""
 
+import dataclasses
 import logging
 import os
 import shlex
@@ -12,7 +13,8 @@ from flowdc.errors import InputError
 from flowdc.format.info import Columns, DatasetInfo
 from flowdc.format.ledger import ledger_names
 from flowdc.format.names import Kind
-from flowdc.manager.manifests.content import infer_kind, suffixes_tell_kind, urls_among
+from flowdc.manager.manifests.cells import ANY_LIST, PIPES_AND_BRACKETS
+from flowdc.manager.manifests.content import infer_kind, no_rows, suffixes_tell_kind, urls_among
 from flowdc.manager.manifests.digests import as_hex
 from flowdc.manager.manifests.files import Files, as_input_error
 from flowdc.manager.manifests.finding import find_sources
@@ -26,7 +28,14 @@ from flowdc.manager.manifests.nested import (
     values_at,
     with_place_called,
 )
-from flowdc.manager.manifests.reading import CURRENT_RULES, Form, Reading, runs_of, total_size
+from flowdc.manager.manifests.reading import (
+    CURRENT_RULES,
+    LITERAL_RULES,
+    Form,
+    Reading,
+    runs_of,
+    total_size,
+)
 from flowdc.manager.manifests.roles import (
     IMAGE_CAPTIONS,
     find_role,
@@ -109,11 +118,11 @@ class Manifest:
     def reading(self) -> dict[str, Any]:
         """For the dataset to store. It is complete once the files have been read."""
         return Reading(
-            rules=CURRENT_RULES,
+            rules=LITERAL_RULES if self._asked.literal else CURRENT_RULES,
             columns=self.columns,
             kind=self.kind,
             caption_list=self._caption_list,
-            asked=self._asked,
+            asked=dataclasses.replace(self._asked, literal=None),
             forms=runs_of(reader.form for reader in self._files.readers),
             size=total_size(self._files.sources),
         ).to_json()
@@ -175,12 +184,13 @@ class Manifest:
 
     def _find_urls(self, options: ManifestOptions, earlier: Reading | None) -> pa.Array:
         """Settle where the URLs are, and return a sample of them."""
-        places = text_places(self._files.schema)
+        syntax = PIPES_AND_BRACKETS if self._asked.literal else ANY_LIST
+        places = text_places(self._files.schema, syntax)
         asked = options.url_col or (earlier.own_columns(list(places)).url if earlier else None)
         places = with_place_called(asked, places)
         # Other columns are read only to suggest one, as they may be many or large.
         sample = self._sample({asked: places[asked]}) if asked in places else None
-        if sample is None or not len(urls_among(values_at(sample, places[str(asked)]))):
+        if sample is None or not len(urls_among(values_at(sample, places[str(asked)]), paths=True)):
             bulky = {name for reader in self._files.readers for name in reader.bulky_columns}
             places = {k: p for k, p in places.items() if k == asked or p.column not in bulky}
             sample = self._sample(places)
@@ -196,7 +206,7 @@ class Manifest:
                     f'{reader.name} has no column "{self._url.column}", unlike the other files. '
                     "Rename its URL column, or leave it out with a pattern such as '*.parquet'."
                 )
-        return urls_among(values_at(sample, self._url))
+        return urls_among(values_at(sample, self._url), paths=True)
 
     def _sample(self, places: dict[str, Place]) -> pa.RecordBatch:
         """Rows spread over the first batch that has a URL, or else the last batch."""
@@ -204,10 +214,15 @@ class Manifest:
         wanted = {place.column for place in places.values()} or self._files.schema.names
         for batch in self._files.batches([f for f in self._files.schema if f.name in wanted]):
             for sample in (batch[:: -(-len(batch) // _SAMPLE_ROWS)], batch):
-                if any(len(urls_among(values_at(sample, place))) for place in places.values()):
+                if any(
+                    len(
+                        urls_among(values_at(sample, place), paths=len(places) == 1 or key == "url")
+                    )
+                    for key, place in places.items()
+                ):
                     return sample
         if sample is None:
-            raise InputError(f"{self.name} has no rows. Give a manifest with at least one URL.")
+            raise no_rows(self.name)
         return sample
 
     def _find_roles(
@@ -266,7 +281,8 @@ class Manifest:
 
 
 def _asked_form(options: ManifestOptions, earlier: Reading | None) -> Form:
-    return Form.asked_by(options).filled_from(earlier.asked if earlier else Form())
+    before = dataclasses.replace(earlier.asked, literal=earlier.is_literal) if earlier else Form()
+    return Form.asked_by(options).filled_from(before)
 
 
 def _null_row(schema: pa.Schema) -> pa.RecordBatch:

@@ -1,22 +1,17 @@
 """URLs inside lists and objects, or joined in one text. Each gets a row of its own."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from flowdc.manager.manifests.sizes import BATCH_BYTES, spans, text_bytes, value_bytes
+from flowdc.manager.manifests.cells import Syntax, url_lists
+from flowdc.manager.manifests.sizes import BATCH_BYTES, spans, value_bytes
 
 Indices = NDArray[np.int64]
-
-_SCHEME = "(?i:https?)://"
-_JOINED = rf"""^\s*{_SCHEME}.*\|\s*{_SCHEME}|^\[\s*["']{_SCHEME}.*["']\s*\]$"""
-_JOINTS = rf"""(?:\s*\|[\s|]*|["']\s*,\s*["'])({_SCHEME})"""
-_ENDS = r"""^\[\s*["']|["']\s*\]$|[\s|]+$"""
-_CUT = "\x1f"
 
 
 @dataclass(frozen=True)
@@ -24,6 +19,7 @@ class Place:
     """Where texts lie in a table: a column, then a field's name or None for each list."""
 
     column: str
+    syntax: Syntax  # of a text with several URLs
     steps: tuple[str | None, ...] = ()
 
     @property
@@ -38,7 +34,7 @@ def together(places: list[Place]) -> Place | None:
     are_siblings = all((p.column, p.steps[:-1]) == (first.column, first.steps[:-1]) for p in places)
     if not are_siblings or len(fields) < len(places) or any("+" in field for field in fields):
         return None
-    return Place(first.column, (*first.steps[:-1], "+".join(fields)))
+    return replace(first, steps=(*first.steps[:-1], "+".join(fields)))
 
 
 def with_place_called(name: str | None, places: dict[str, Place]) -> dict[str, Place]:
@@ -50,21 +46,21 @@ def with_place_called(name: str | None, places: dict[str, Place]) -> dict[str, P
     return places | {place.name: place}
 
 
-def text_places(schema: pa.Schema) -> dict[str, Place]:
+def text_places(schema: pa.Schema, syntax: Syntax) -> dict[str, Place]:
     """Every plain column, and every text inside the others, by name."""
 
     def inside(place: Place, kind: pa.DataType) -> Iterator[Place]:
         if kind == pa.string():
             yield place
         elif pa.types.is_list(kind):
-            yield from inside(Place(place.column, (*place.steps, None)), kind.value_type)
+            yield from inside(replace(place, steps=(*place.steps, None)), kind.value_type)
         elif pa.types.is_struct(kind):
             for field in kind:
-                yield from inside(Place(place.column, (*place.steps, field.name)), field.type)
+                yield from inside(replace(place, steps=(*place.steps, field.name)), field.type)
 
-    places = {f.name: Place(f.name) for f in schema if not pa.types.is_nested(f.type)}
+    places = {f.name: Place(f.name, syntax) for f in schema if not pa.types.is_nested(f.type)}
     for field in schema:
-        for place in inside(Place(field.name), field.type):
+        for place in inside(Place(field.name, syntax), field.type):
             places.setdefault(place.name, place)
     return places
 
@@ -85,7 +81,8 @@ def unfold(batch: pa.RecordBatch, place: Place) -> Iterator[Unfolded]:
     columns: dict[str, tuple[pa.Array, Indices]] = {}  # values, and which of them each row has
     name, values = place.column, batch[place.column]
     origin = np.arange(len(batch))
-    if not place.steps and not _split(values):
+    lists = url_lists(values, place.syntax)
+    if not place.steps and lists is None:
         yield Unfolded(
             batch, np.zeros_like(origin), np.ones_like(origin), pa.nulls(len(batch), pa.string())
         )
@@ -112,9 +109,9 @@ def unfold(batch: pa.RecordBatch, place: Place) -> Iterator[Unfolded]:
             origin = multiply(parents)
             columns[f"{name}.field"] = _elements(_side_by_side(keys))[0], np.arange(len(values))
         name = f"{name}.{step}"
-    if split := _split(values):
-        values = split[0]
-        origin = multiply(split[1])
+    if (lists := url_lists(values, place.syntax) if place.steps else lists) is not None:
+        values, parents = _elements(lists)
+        origin = multiply(parents)
     columns = {name: (values, np.arange(len(values)))} | columns
     yield from _assembled(batch, place.column, columns, origin)
 
@@ -128,7 +125,7 @@ def values_at(batch: pa.RecordBatch, place: Place) -> pa.Array:
         else:
             keys = [step] if values.type.get_field_index(step) >= 0 else step.split("+")
             values = pa.concat_arrays([pc.struct_field(values, [key]) for key in keys])
-    return split[0] if (split := _split(values)) else values
+    return values if (lists := url_lists(values, place.syntax)) is None else _elements(lists)[0]
 
 
 def _assembled(
@@ -175,28 +172,6 @@ def _elements(lists: pa.Array) -> tuple[pa.Array, Indices]:
     order = np.argsort(parents, kind="stable")
     picks = np.concatenate([kept, np.full(len(empty), -1)])[order]
     return values.take(pa.array(picks, mask=picks < 0)), parents[order]
-
-
-def _split(texts: pa.Array) -> tuple[pa.Array, Indices] | None:
-    """Each URL of `a|b` or `['a', 'b']`, and its text's number. None if no text is like that."""
-    if texts.type != pa.string() or texts.null_count == len(texts):
-        return None
-    offsets, content = text_bytes(texts)
-    firsts = content[offsets[:-1][offsets[:-1] < len(content)]]
-    if not ((content == ord("|")).any() or (firsts == ord("[")).any()):
-        return None
-    joined = pc.match_substring_regex(texts, _JOINED).fill_null(False)
-    if not joined.true_count:
-        return None
-    bare = pc.replace_substring_regex(texts.filter(joined), _ENDS, "")
-    lists = pc.split_pattern(pc.replace_substring_regex(bare, _JOINTS, _CUT + r"\1"), _CUT)
-    is_joined = joined.to_numpy(zero_copy_only=False)
-    counts = np.ones(len(texts), np.int64)
-    counts[is_joined] = pc.list_value_length(lists).to_numpy()
-    parents = np.repeat(np.arange(len(texts)), counts)
-    picks = parents.copy()
-    picks[is_joined[parents]] = len(texts) + np.arange(counts[is_joined].sum())
-    return pa.concat_arrays([texts, lists.flatten()]).take(picks), parents
 
 
 def own_caption(lists: pa.Array, rows: Unfolded) -> pa.Array:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from flowdc.manager.manifests.grid import Grid
 from flowdc.manager.manifests.reading import Form
 
 
@@ -13,9 +14,8 @@ class Reader:
     def __init__(self, name: str) -> None:
         self.name = name
         self.schema = pa.schema([])
-        self.bulky_columns: set[str] = (
-            set()
-        )  # too costly to search for URLs, and unlikely to be any
+        self.grid: Grid | None = None  # of delimited text or a sheet
+        self.bulky_columns: set[str] = set()  # too costly to search for URLs
 
     @property
     def form(self) -> Form:

@@ -16,9 +16,12 @@ from flowdc.manager.manifests.sources import Source
 from flowdc.settings.manifest import ManifestOptions
 
 # Numbers the rules that turn files into rows and columns. A change that gives a readable manifest
-# other rows or columns needs a new number. A run that began under an earlier one then goes on from
-# its stored plan.
-CURRENT_RULES = 2
+# other rows or columns needs a new number, and a dataset keeps its number until it gets another
+# manifest. A run that began under rules that cannot be repeated goes on from its stored plan.
+CURRENT_RULES = 3
+LITERAL_RULES = 2  # those of release 0.2, which `Form.literal` repeats
+
+FORM_OPTIONS = ("encoding", "delimiter", "quoting", "header_row", "sheet")
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,13 @@ class Form:
     quoting: Literal["csv", "none"] | None = None
     header_row: int | None = None
     sheet: str | None = None
+    # Mend nothing: headers stay where they stand, backslashes and NA are text, only web URLs
+    # count, and a cell is cut only at pipes or as a list in brackets.
+    literal: bool | None = None
 
     @classmethod
     def asked_by(cls, options: ManifestOptions) -> "Form":
-        return cls(*(getattr(options, field.name) for field in dataclasses.fields(cls)))
+        return cls(*(getattr(options, name) for name in FORM_OPTIONS))
 
     def filled_from(self, other: "Form") -> "Form":
         given = {name: value for name, value in vars(self).items() if value is not None}
@@ -66,8 +72,12 @@ class Reading:
         return reading
 
     @property
-    def is_current(self) -> bool:
-        return self.rules == CURRENT_RULES
+    def is_repeatable(self) -> bool:
+        return self.rules >= LITERAL_RULES
+
+    @property
+    def is_literal(self) -> bool:
+        return self.rules <= LITERAL_RULES
 
     def to_json(self) -> dict[str, Any]:
         fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))

@@ -6,9 +6,16 @@ import shlex
 from collections.abc import Iterable
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from flowdc.errors import InputError
-from flowdc.manager.manifests.content import count_kinds, no_urls, urls_among
+from flowdc.manager.manifests.content import (
+    BESIDE_ITEMS,
+    count_kinds,
+    no_urls,
+    suffixes_tell_kind,
+    urls_among,
+)
 from flowdc.manager.manifests.nested import Place, together, values_at
 
 IMAGE_CAPTIONS = ("caption", "text", "captions")  # also LAION's, COYO's, DataComp's and SBU's
@@ -21,10 +28,14 @@ _LIKE_A_LABEL = re.compile(
 _LIKE_A_CAPTION = re.compile(r"captions?(_\w+)?|\w+_caption|text|alt(_?text)?|description|prompt")
 # What a link beside the item usually leads to.
 _ASIDE = re.compile(
-    r"licen[cs]e|rights|reference|page|permalink|landing|occurrence|author|creator|owner|user"
-    r"|profile|avatar|icon|logo|thumb"
+    rf"{BESIDE_ITEMS}|reference|page|landing|occurrence|author|creator|owner|user|profile|icon"
+    r"|preview|(?<![a-z])small"
 )
-_ITEM = re.compile(r"image|img|photo|picture|media|video|audio|sound|file")
+_NEVER = re.compile(r"@context|@type|\$schema")
+_JSON_OBJECT = r"""^[\s\[]*\{\s*["'][^"']*["']\s*:"""
+_ITEM = re.compile(
+    r"image|img|photo|picture|media|video|audio|sound|file|original|download|content"
+)
 
 
 def find_url_column(
@@ -32,20 +43,26 @@ def find_url_column(
 ) -> tuple[Place, list[str]]:
     """Where the URLs are, and which other places may hold items."""
     column = _match(asked, places) if asked else None
-    if column is not None and len(urls_among(values_at(sample, places[column]))):
+    if column is not None and len(urls_among(values_at(sample, places[column]), paths=True)):
         return places[column], []
-    urls = {key: urls_among(values_at(sample, place)) for key, place in places.items()}
-    if not (urls := {key: found for key, found in urls.items() if len(found)}):
-        texts = (values_at(sample[:20], place) for place in places.values())
-        raise no_urls(name, (text for values in texts for text in _texts(values)))
+    values = {key: values_at(sample, p) for key, p in places.items() if not _NEVER.search(key)}
+    urls = {key: found for key in values if len(found := urls_among(values[key]))}
+    # Beside URLs, a path is most often the name to save the item under.
+    for key in [key for key in values if not urls or _folded(key) == "url"]:
+        if suffixes_tell_kind(found := urls_among(values[key], paths=True)) and len(found):
+            urls[key] = found
+    if not urls:
+        raise no_urls(name, (text for texts in values.values() for text in _texts(texts[:20])))
     media = [key for key in urls if _has_media(urls[key])]
     # In a list or an object, or several in one text.
-    packed = [
-        key
-        for key in urls
-        if places[key].steps or len(values_at(sample, places[key])) > len(sample)
-    ]
-    likely = _likely_url_columns(urls, media, packed)
+    packed = [k for k in urls if places[k].steps or not values[k].equals(sample[places[k].column])]
+    asides = {key for key in urls if _ASIDE.search(key.casefold())} | {
+        key  # JSON text with details of the row
+        for key in packed
+        if not (places[key].steps or _is_named_like_items(key))
+        and pc.any(pc.match_substring_regex(sample[key], _JSON_OBJECT)).as_py()
+    }
+    likely = _likely_url_columns(urls, media, packed, asides)
     of_asked = [key for key in likely if key.rpartition(".")[0] == asked]
     if (fields := of_asked if asked else likely[1:] and likely) and (
         place := together([places[key] for key in fields])
@@ -64,11 +81,10 @@ def find_url_column(
 
 
 def _likely_url_columns(
-    urls: dict[str, pa.Array], media: list[str], packed: list[str]
+    urls: dict[str, pa.Array], media: list[str], packed: list[str], asides: set[str]
 ) -> list[str]:
     """A plain column of media files, or else a list of items, or else whatever has most URLs."""
     called_url = _match("url", urls) or _match("coco_url", urls)  # COCO also links to Flickr
-    asides = {name for name in urls if _ASIDE.search(name.casefold())}
     names = [name for name in urls if name not in packed and (name in media or name not in asides)]
     if called_url in media:
         return [str(called_url)]
@@ -83,8 +99,13 @@ def _likely_url_columns(
     most = max(len(urls[name]) for name in names)
     names = [name for name in names if 10 * len(urls[name]) >= most or name == called_url]
     media = [name for name in names if name in media]
+    if asides.issuperset(media) and (others := [name for name in names if name not in asides]):
+        # A thumbnail's suffix does not make it the item. Only another column's name settles that.
+        if media:
+            return list(filter(_is_named_like_items, others)) or [*others, *media]
+        names = others
     if called_url is None or called_url not in names:
-        return media or names
+        return [name for name in media if name not in asides] or media or names
     return [*media, called_url]
 
 

@@ -12,8 +12,10 @@ import pyarrow.csv
 from flowdc.manager.manifests.grid import Row
 
 NO_DELIMITER = "\x1f"  # for a plain list: a character that no URL has
+BACKSLASH = "\\"  # Spark and R write it before a quote inside quotes, where others double the quote
 
 _R_MISSING = "NA"  # without quotes
+_INSIDE = {'"': r'(?:[^"]++|"")*+', BACKSLASH: r'(?:[^"\\]++|\\(?s:.))*+'}
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,19 @@ def split_plainly(text: str, delimiter: str, first_line: int = 1) -> Split:
 
 
 def split_quoted(
-    text: str, delimiter: str, first_line: int = 1, r_columns: Container[int] = ()
+    text: str,
+    delimiter: str,
+    first_line: int = 1,
+    r_columns: Container[int] = (),
+    escape: str = '"',
 ) -> Split:
     """As RFC 4180, but a quote inside an unquoted cell is text, and spaces may surround quotes.
 
     Both Python's and Arrow's readers let a stray quote swallow the lines that follow it.
-    In `r_columns`, a bare NA is an empty cell.
+    In `r_columns`, a bare NA is an empty cell. `escape` stands before a quote inside quotes.
     """
-    cell_pattern = _cell_pattern(delimiter)
+    cell_pattern = _cell_pattern(delimiter, escape)
+    escaped = re.compile(rf'{re.escape(escape)}(["{re.escape(escape)}])')
     rows: list[Row] = []
     start, line = 0, first_line
     while start < len(text):
@@ -47,10 +54,10 @@ def split_quoted(
             cells, end = [], start
             while end == start or text[end - 1] != "\n":
                 if not (cell := cell_pattern.match(text, end)):
-                    closed = re.compile(r' *"(?:[^"]++|"")*+"').match(text, end)
+                    closed = re.compile(f' *"{_INSIDE[escape]}"').match(text, end)
                     return Split(rows, text[start:], malformed=bool(closed))
                 bare = "" if cell[2] == _R_MISSING and len(cells) in r_columns else cell[2]
-                cells.append(bare if cell[1] is None else cell[1].replace('""', '"'))
+                cells.append(bare if cell[1] is None else escaped.sub(r"\1", cell[1]))
                 end = cell.end()
         rows.append(Row(line, cells))
         line += text.count("\n", start, end)
@@ -59,14 +66,17 @@ def split_quoted(
 
 
 def split_quickly(
-    text: str, delimiter: str, width: int, *, quoted: bool, r_columns: Container[int] = ()
+    text: str, delimiter: str, width: int, *, quoted: bool, r_columns: Container[int], escape: str
 ) -> list[pa.Array] | None:
     """The columns by Arrow's reader, if each line is a whole row that it cannot misread."""
     if "\r" in text or text.startswith("\ufeff"):
         return None
-    if quoted and '"' in text:
+    has_backslashes = quoted and escape == BACKSLASH
+    if has_backslashes or (quoted and '"' in text):
         mark = f"\\x{ord(delimiter):02x}"
         cell = rf'(?:"(?:[^"\n]|"")*"| *(?:[^ "{mark}\n][^{mark}\n]*)?)'
+        if has_backslashes:  # Arrow would drop any backslash, also outside quotes
+            cell = rf'(?:"(?:[^"\\\n]|\\["\\])*"| *(?:[^ "\\{mark}\n][^\\{mark}\n]*)?)'
         regular = pc.match_substring_regex(text.encode(), rf"\A(?:{cell}[{mark}\n])*\z")
         if not regular.as_py():
             return None
@@ -78,7 +88,11 @@ def split_quickly(
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=len(content) + 1, column_names=names
             ),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char='"' if quoted else False),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter,
+                quote_char=quoted and '"',
+                escape_char=has_backslashes and BACKSLASH,
+            ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
                 null_values=[_R_MISSING],
@@ -95,8 +109,8 @@ def split_quickly(
 
 
 @functools.cache
-def _cell_pattern(delimiter: str) -> re.Pattern[str]:
+def _cell_pattern(delimiter: str, escape: str) -> re.Pattern[str]:
     mark = re.escape(delimiter)
     spaces = "" if delimiter == " " else " *"
-    quoted = rf'{spaces}"((?:[^"]++|"")*+)"{spaces}'
+    quoted = rf'{spaces}"({_INSIDE[escape]})"{spaces}'
     return re.compile(rf'(?:{quoted}|(?!{spaces}")([^{mark}\n]*))[{mark}\n]')

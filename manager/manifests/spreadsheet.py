@@ -14,8 +14,8 @@ from typing import Any
 import pyarrow as pa
 
 from flowdc.errors import InputError
-from flowdc.manager.manifests.content import is_url, no_urls
-from flowdc.manager.manifests.grid import Row, find_grid
+from flowdc.manager.manifests.content import UrlTest, is_path, is_url, is_web_url, no_rows, no_urls
+from flowdc.manager.manifests.grid import Grid, Row, find_grid
 from flowdc.manager.manifests.reader import Reader
 from flowdc.manager.manifests.reading import Form
 from flowdc.manager.manifests.sources import Source
@@ -30,36 +30,38 @@ _SCRIPT = Path(__file__).with_name("workbook_process.py")
 
 
 class SpreadsheetReader(Reader):
+    grid: Grid
+
     def __init__(self, source: Source, form: Form, spool: Spool) -> None:
         super().__init__(source.name)
         sheets = _read_sheets(source, form.sheet, spool)
-        self._title = _choose_sheet(self.name, sheets)
+        tests: list[UrlTest] = [is_web_url] if form.literal else [is_url, is_path]
+        self._title, test = _choose_sheet(self.name, sheets, tests)
         self._rows = sheets[self._title]
         rows = (Row(*row) for row in self._rows)
-        sample = _telling_rows(rows)
-        self._grid = find_grid(self.name, sample, form.header_row, whole=True)
-        self.schema = self._grid.schema
+        self.grid = find_grid(self.name, _telling_rows(rows, test), form, test, whole=True)
+        self.schema = self.grid.schema
 
     @property
     def form(self) -> Form:
-        return Form(header_row=self._grid.header_row, sheet=self._title)
+        return Form(header_row=self.grid.header_row, sheet=self._title)
 
     @property
     def notes(self) -> list[str]:
-        return [f'sheet "{self._title}"', *self._grid.notes]
+        return [f'sheet "{self._title}"', *self.grid.notes]
 
     @property
     def notices(self) -> list[str]:
-        return self._grid.notices(self.name)
+        return self.grid.notices(self.name)
 
     def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        grid = self._grid
+        grid = self.grid
         above = grid.last_above.line if grid.last_above else 0
         for block in self._rows.blocks():
             yield from grid.batches([cells for line, cells in block if line > above])
 
 
-def _telling_rows(rows: Iterator[Row]) -> list[Row]:
+def _telling_rows(rows: Iterator[Row], is_url: UrlTest) -> list[Row]:
     """The first rows, and each later one that is the first with a value or a URL in some column."""
     sample: list[Row] = []
     seen: set[tuple[int, bool]] = set()
@@ -129,17 +131,19 @@ def _unreadable(name: str, why: str) -> InputError:
     )
 
 
-def _choose_sheet(name: str, sheets: dict[str, SpooledList]) -> str:
-    """The sheet with the URLs. A sheet of notes may cite one."""
-    counts = {
-        title: sum(any(map(is_url, cells)) for _, cells in rows) for title, rows in sheets.items()
-    }
-    titles = [title for title in counts if counts[title] > 1] or list(filter(counts.get, counts))
-    if not titles:
-        cells = (cell for rows in sheets.values() for _, row in rows for cell in row)
-        raise no_urls(name, cells)
-    if len(titles) > 1:
-        raise InputError(
-            f"{name} has URLs on several sheets: {', '.join(titles)}. Choose one with --sheet."
-        )
-    return titles[0]
+def _choose_sheet(
+    name: str, sheets: dict[str, SpooledList], tests: list[UrlTest]
+) -> tuple[str, UrlTest]:
+    """The sheet with the URLs, by the first test that finds any. A sheet of notes may cite one."""
+    for test in tests:
+        counts = {key: sum(any(map(test, row)) for _, row in rows) for key, rows in sheets.items()}
+        titles = [key for key in counts if counts[key] > 1] or list(filter(counts.get, counts))
+        if len(titles) > 1:
+            raise InputError(
+                f"{name} has URLs on several sheets: {', '.join(titles)}. Choose one with --sheet."
+            )
+        if titles:
+            return titles[0], test
+    if all(len(rows) <= 1 for rows in sheets.values()):
+        raise no_rows(name)
+    raise no_urls(name, (cell for rows in sheets.values() for _, row in rows for cell in row))

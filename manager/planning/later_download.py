@@ -20,10 +20,12 @@ from flowdc.manager.planning.planner import make_plan
 from flowdc.manager.planning.rebuilding import rebuild_lost_partitions
 from flowdc.manager.planning.refetching import Refetching
 from flowdc.manager.planning.resume_rules import (
+    is_read_otherwise,
     manifest_difference,
     open_as_before,
     open_as_update,
     settings_difference,
+    under_current_rules,
 )
 from flowdc.manager.planning.revisions.dealer import Wanted
 from flowdc.manager.planning.revisions.revising import Revised, revise
@@ -33,7 +35,8 @@ def plan_later_download(writer: Writer, source: Any, manifest: Manifest) -> Chan
     """`manifest` is `source`, read as the dataset read its own."""
     settings, record = writer.settings, writer.info.manifests[-1]
     difference = manifest_difference(writer.info, manifest, manifest.fingerprint())
-    if not Reading.of(writer.info).is_current:  # then a row's position may no longer be its key
+    is_another = bool(difference)
+    if not Reading.of(writer.info).is_repeatable:  # a row's position may no longer be its key
         difference = difference or "a manifest that an earlier FLOW-DC read by other rules"
     if difference and not settings.update:
         raise ResumeConflict(writer.folder, difference, can_update=True)
@@ -41,13 +44,20 @@ def plan_later_download(writer: Writer, source: Any, manifest: Manifest) -> Chan
     is_whole = _has_whole_plan(writer) or (not difference and _plan_again(writer, draft, manifest))
     if settings.update and (difference or choices != record.choices):
         if difference:
-            manifest = open_as_update(source, settings, draft.info, _columns_of(writer))
+            info = under_current_rules(draft.info) if is_another else draft.info
+            manifest = open_as_update(source, settings, info, _columns_of(writer))
             id_column = _id_column(manifest, settings.id_col, record.id_column)
             record = dataclasses.replace(record, is_update=True, id_column=id_column)
         _pin_classes(writer, draft, manifest.columns, may_start_afresh=bool(difference))
         record = dataclasses.replace(record, choices=choices)
         revised = _revise(writer, draft, manifest, record, keeps_unchosen=False)
-        return draft.finish(revised.counts, _doubt(manifest, revised) if difference else None)
+        counts, doubt = revised.counts, _doubt(manifest, revised) if difference else None
+        alters_samples = difference and writer.shards.samples and (counts.removed or counts.changed)
+        if alters_samples and (
+            not is_another or is_read_otherwise(source, settings, writer.info, manifest)
+        ):
+            doubt = f"{manifest.name} is now read as other rows than an earlier FLOW-DC read."
+        return draft.finish(counts, doubt)
     _pin_classes(writer, draft, manifest.columns)
     _add_chosen_rows(writer, draft, manifest, record, choices, is_whole)
     return draft.finish(Changes(0, 0, 0, writer.info.rows) if settings.update else None)

@@ -15,7 +15,8 @@ from flowdc.format.ledger import ROW_FIELDS, own_names, planned_columns, without
 from flowdc.manager.dataset.plan import partition_path
 from flowdc.manager.dataset.state import StateFolder
 from flowdc.manager.manifests import Manifest, is_source_of, open_manifest
-from flowdc.manager.manifests.reading import Reading
+from flowdc.manager.manifests.fingerprint import values_digest
+from flowdc.manager.manifests.reading import CURRENT_RULES, Reading
 from flowdc.settings import Settings
 from flowdc.settings.loading import fixed_settings, flag_name
 
@@ -39,7 +40,7 @@ def open_as_before(source: Any, settings: Settings, info: DatasetInfo) -> Manife
 
 def resumes_from_its_plan(folder: Path, info: DatasetInfo, source: Any, settings: Settings) -> bool:
     """Whether `source` is the dataset's manifest, and was read by rules that no longer exist."""
-    if Reading.of(info).is_current or settings.update:
+    if Reading.of(info).is_repeatable or settings.update:
         return False
     for role, column in vars(info.columns).items():
         if getattr(settings, f"{role}_col") not in (None, column, _own_name(column or "")):
@@ -66,6 +67,25 @@ def open_as_update(
         if column and not getattr(manifest.columns, role) and column not in old_columns:
             given = _with_column(given, role, column)
     return manifest if given is settings else open_as_before(source, given, info)
+
+
+def under_current_rules(info: DatasetInfo) -> DatasetInfo:
+    """For reading another manifest. The dataset's own is always read by the rules it began with."""
+    if not (reading := Reading.of(info)).is_literal:
+        return info
+    reading = dataclasses.replace(reading, rules=CURRENT_RULES, forms=[])
+    record = dataclasses.replace(info.manifests[-1], reading=reading.to_json())
+    return dataclasses.replace(info, manifests=[record])
+
+
+def is_read_otherwise(source: Any, settings: Settings, info: DatasetInfo, now: Manifest) -> bool:
+    """Whether the dataset's earlier rules would give `source` other rows than it has `now`."""
+    if Reading.of(info).is_literal:
+        with contextlib.suppress(InputError):
+            before = open_as_update(source, settings, info, set(now.schema.names))
+            names = [name for name in now.schema.names if name in before.schema.names]
+            return values_digest(before.batches(names)) != values_digest(now.batches(names))
+    return False
 
 
 def manifest_difference(info: DatasetInfo, manifest: Manifest, fingerprint: str) -> str | None:

@@ -14,6 +14,10 @@ from flowdc.urls import MAX_URL_LENGTH, parse_url
         ("http://example.org:443?a=%2f#b", "http://example.org:443/?a=%2f"),
         ("http://bücher.example/ü", "http://xn--bcher-kva.example/%C3%BC"),
         ("http://[0:0::1]:8080/a", "http://[::1]:8080/a"),
+        ("http://a/news/../../img/./b.jpg?to=/../c", "http://a/img/b.jpg?to=/../c"),
+        ("http://a/open/%2E%2e/private//b/..", "http://a/private//"),
+        ("http://a/.well-known/..a/...", "http://a/.well-known/..a/..."),
+        ("http://a?to=/../c", "http://a/?to=/../c"),
         ("http://a@b@example.org/", "http://example.org/"),
     ],
 )
@@ -41,9 +45,9 @@ def test_an_overlong_url_is_unusable():
     assert parse_url("http://a/" + "x" * MAX_URL_LENGTH) is None
 
 
-@given(st.text(st.characters(codec="utf-8", exclude_characters="#%")))
+@given(st.text(st.characters(codec="utf-8", exclude_characters="#%.")))
 def test_a_target_is_encoded_exactly_once(path):
-    url = parse_url(f"http://a/{path}.")
-    assert unquote(url.target) == f"/{path}."
+    url = parse_url(f"http://a/{path}x")
+    assert unquote(url.target) == f"/{path}x"
     assert all(" " < character < "\x7f" for character in url.target)
     assert parse_url(str(url)) == url

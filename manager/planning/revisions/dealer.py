@@ -6,7 +6,7 @@ partition that comes out different gets a new revision, and the run rewrites its
 
 import contextlib
 import dataclasses
-import itertools
+import functools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from flowdc.format.dataset import is_stored
 from flowdc.format.info import ManifestInfo
-from flowdc.format.ledger import DUPLICATE_HINT
+from flowdc.format.ledger import DUPLICATE_HINT, VOID_HINT
 from flowdc.format.marks import hidden_name
 from flowdc.format.secrets import without_secrets
 from flowdc.format.splits import GROUP_COLUMN
@@ -150,10 +150,7 @@ class Dealer:
 
     def _with_groups(self, fates: FatesByFile) -> contextlib.AbstractContextManager[FatesByFile]:
         indexes, dataset = range(len(self._partitions)), self._writer.dataset
-        first_old = itertools.islice(filter(len, map(self.old_rows, indexes)), 1)
-        if not any(
-            GROUP_COLUMN in rows.column_names for rows in [self._wanted.read(0), *first_old]
-        ):
+        if GROUP_COLUMN not in [*self._wanted.read(0).column_names, *self._stored_names]:
             return contextlib.nullcontext(fates)
         ledgers = (
             dataset.merged_ledger(shards, ["sha256", "original_sha256"]) if shards else None
@@ -175,7 +172,16 @@ class Dealer:
         numbers, classes = np.unique(rows["class_id"]), self.info.classes
         if others := [self._wanted.plan.classes[n] for n in numbers[numbers >= len(classes)]]:
             raise outside_the_list(others, classes, self._wanted.manifest.name)
-        return self._hints.added_to(rows)
+        rows = self._hints.added_to(rows)
+        is_reordered = sorted(rows.column_names) == sorted(self._stored_names)
+        return rows.select(self._stored_names) if is_reordered else rows
+
+    @functools.cached_property
+    def _stored_names(self) -> list[str]:
+        """The columns of the dataset's rows, in the order that they keep while none is added."""
+        stored = filter(len, map(self.old_rows, range(len(self._draft.info.partition_rows))))
+        names: list[str] = next((rows.column_names for rows in stored), [])
+        return [name for name in names if name != VOID_HINT]
 
     def _pack(self, rows: pa.Table) -> None:
         """Neighbours in the manifest's plan share a partition, so hosts stay together."""

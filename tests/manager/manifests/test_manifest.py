@@ -103,7 +103,7 @@ def test_roles(columns, options, wanted):
     [
         ({"photo_url": A}, {"url_col": "url"}, 'no column "url".*--url-col photo_url'),
         ({"id": 1, "my link": A}, {"url_col": "id"}, "no URLs in.*--url-col 'my link'"),
-        ({"small": A, "large": B}, {}, "several columns.*--url-col small"),
+        ({"front": A, "back": B}, {}, "several columns.*--url-col front"),
         ({"url": PAGE, "image_url": A}, {}, "several columns.*--url-col image_url"),
         ({"url": A, "species": "x"}, {"label_col": "specis"}, "--label-col species"),
         ({"url": A, "tags": ["x"]}, {"label_col": "tags"}, "single value"),

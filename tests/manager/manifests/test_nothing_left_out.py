@@ -148,8 +148,8 @@ def test_a_header_that_names_only_the_urls_is_no_title(tmp_path):
 
 
 def test_an_unsupported_scheme_is_named(tmp_path):
-    (path := tmp_path / "m.csv").write_text("id,url\n1,s3://bucket/a.jpg\n")
-    with pytest.raises(InputError, match=r"only s3:// URLs.*BUCKET\.s3\.amazonaws"):
+    (path := tmp_path / "m.csv").write_text("id,url\n1,gs://bucket/a.jpg\n")
+    with pytest.raises(InputError, match=r"only gs:// URLs.*googleapis\.com/BUCKET"):
         opened(path)
     with pytest.raises(InputError, match="only ftp:// URLs"):
         opened(pa.table({"url": ["FTP://files.example/a.jpg"]}))
