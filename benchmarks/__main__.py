@@ -7,6 +7,7 @@ import sys
 NAMES = [
     "web",
     "downloading",
+    "sources",
     "politeness",
     "scaling",
     "planning",

@@ -18,6 +18,7 @@ _FILE = r"(?i:file:(?://(?:localhost)?)?)(/(?:[^/]|$))"
 _FOLDER = r"(?:[^/:.\n]+|[^/:\n]*\.[^/:.\n]*[^/:.\nA-Za-z][^/:.\n]*)/"
 PATH = rf"^\s*(?:/[^/]|\.\.?/|(?:{_FOLDER}[^\n]*|[^/:\n]+)\.[0-9]?[A-Za-z][A-Za-z0-9]{{0,10}}\s*$)"
 SOURCE_URL = rf"^\s*(?:{_S3}|{_FILE})"
+ON_DISK = rf"^\s*{_FILE}|{PATH}"
 
 _IS_S3, _IS_FILE, _IS_PATH = map(re.compile, (_S3, _FILE, PATH))
 

@@ -10,6 +10,11 @@ from flowdc.manager.dataset.run_record import EngineName, RunRecord
 from flowdc.manager.engines.batch.pool import worker_pool
 from flowdc.manager.engines.batch.schedulers import check_cluster
 from flowdc.manager.planned_dataset import planned_dataset
+from flowdc.manager.planning.sources import (
+    check_header_commands,
+    check_some_row_is_allowed,
+    with_path_base,
+)
 from flowdc.manager.removal import pass_on_takedowns
 from flowdc.manager.report.flags import flags_of
 from flowdc.manager.run import OnProgress, run_stages
@@ -36,11 +41,14 @@ def run_download(
         Proxies.from_environment().check()
     if engine == "taskvine":
         check_cluster(settings)
+    check_header_commands(settings)
+    settings = with_path_base(source, settings)
     with planned_dataset(source, output, settings, engine) as planned:
         writer = planned.writer
         if settings.dry_run:
             status = status_of(writer.dataset, writer.shards.summaries(), [])
         else:
+            check_some_row_is_allowed(writer)
             with worker_pool(settings, writer.state.path) as pool:
                 status = run_stages(
                     writer,

@@ -7,16 +7,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from flowdc.format.outcomes import Reason, Rejected
+from flowdc.locations import DISK, parse_location
 from flowdc.parc import Reading
 from flowdc.protocol.bandwidth import GrantBytes, WantBytes
 from flowdc.protocol.messages import FromManager, FromTask
 from flowdc.protocol.network import KnownGood, NetworkReport
 from flowdc.protocol.progress import TaskReport
 from flowdc.protocol.task_spec import TaskSpec
-from flowdc.urls import parse_url
+from flowdc.protocol.tokens import Token
+from flowdc.settings.sources import AllowedSources
 from flowdc.worker.fetching import Fetcher
 from flowdc.worker.hosts.byte_budget import ByteBudget
 from flowdc.worker.hosts.dispatcher import Dispatcher
+from flowdc.worker.hosts.job import Job
 from flowdc.worker.hosts.scheduler import MIN_SLEEP
 from flowdc.worker.http.receiving import DiskAllowance
 from flowdc.worker.pools import Pools
@@ -26,6 +29,8 @@ from flowdc.worker.process.runtime import Runtime
 from flowdc.worker.rows import Rows
 from flowdc.worker.shard.partition import Partition
 from flowdc.worker.shard.writer import ShardWriter
+from flowdc.worker.sources.files import OUTSIDE
+from flowdc.worker.sources.tokens import Tokens
 
 
 class Batch:
@@ -56,7 +61,11 @@ class Batch:
         )
         self._table, self._scheduler = dispatcher.table, dispatcher.scheduler
         self._rows = Rows(writer, len(self._positions), dispatcher.progress)
-        self._fetcher = Fetcher(spec, partition, self._rows, disk, runtime, self._pools, dispatcher)
+        self._allowed = AllowedSources(spec.settings)
+        self._tokens = Tokens(spec.settings, channel.send if channel.grants_leases else None)
+        self._fetcher = Fetcher(
+            spec, partition, self._rows, disk, runtime, self._pools, dispatcher, self._tokens
+        )
         self._prober = Prober(runtime, disk, spec.settings)
         if not channel.grants_leases:  # no word will come from the manager
             urls = [known.canary for known in spec.known_hosts.values() if known.canary]
@@ -71,14 +80,16 @@ class Batch:
         for lease in self._channel.initial_leases:
             self.on_message(lease)
         sending = asyncio.create_task(self._send_requests())
+        reading = asyncio.create_task(self._fetcher.read_files())
         try:
             if self._positions:
                 await self._rows.ended
         finally:
             self._scheduler.stop(time.monotonic())
             sending.cancel()
+            reading.cancel()
             await asyncio.gather(self._fetcher.cancel(), self._prober.cancel())
-            await asyncio.wait([sending])
+            await asyncio.wait([sending, reading])
             self._record_failures()
             for session in self._table:
                 self._pools.close_connections(session.host, idle_only=True)
@@ -90,7 +101,10 @@ class Batch:
         self._rows.end(error)
 
     def on_message(self, message: FromManager) -> None:
-        self._dispatcher.on_message(message, time.monotonic())
+        if isinstance(message, Token):
+            self._tokens.on_token(message)
+        else:
+            self._dispatcher.on_message(message, time.monotonic())
 
     def tick(self) -> None:
         self._dispatcher.tick(time.monotonic())
@@ -148,13 +162,17 @@ class Batch:
             self._channel.send(message)
 
     def _rows_to_fetch(self) -> Iterator[tuple[str, int]]:
-        """The host and position of each. The other rows get their outcome here."""
+        """The host and position of each. The other rows go to the disk, or get their outcome."""
         urls, duplicates = self._partition.urls, self._partition.duplicates
         for position in self._positions:
-            if (url := parse_url(urls[position])) is None:
+            if (url := parse_location(urls[position])) is None:
                 self._rows.add_unsent(position, _why_invalid(urls[position]))
             elif duplicates and duplicates[position]:
                 self._rows.add_unsent(position, _DUPLICATE)
+            elif url.origin is DISK:
+                self._fetcher.files.jobs.append(Job(url=url, position=position))
+            elif url.origin.scheme == "s3" and not self._allowed.allows(url):
+                self._rows.add_unsent(position, Rejected(Reason.SOURCE_NOT_ALLOWED, OUTSIDE))
             else:
                 yield url.origin.host, position
 
@@ -164,6 +182,6 @@ _DUPLICATE = Rejected(Reason.DUPLICATE, "an earlier row has this URL")
 
 def _why_invalid(text: str | None) -> Rejected:
     scheme, separator, _ = (text or "").strip().lower().partition("://")
-    if separator and scheme.isalnum() and scheme not in ("http", "https"):
+    if separator and scheme.isalnum() and scheme not in ("http", "https", "s3", "file"):
         return Rejected(Reason.INVALID_URL, f"the scheme {scheme[:20]}:// is not supported")
-    return Rejected(Reason.INVALID_URL, "not an http(s) URL")
+    return Rejected(Reason.INVALID_URL, "not a usable URL or path")

@@ -8,10 +8,11 @@ import sys
 import time
 from dataclasses import dataclass
 
+from flowdc.errors import FlowdcError
 from flowdc.format.outcomes import Reason, Rejected
 from flowdc.parc import Request
 from flowdc.protocol.task_spec import TaskSpec
-from flowdc.urls import Url
+from flowdc.urls import Url, without_html_escapes
 from flowdc.worker.hosts.bandwidth import Meter
 from flowdc.worker.hosts.dispatcher import Dispatcher
 from flowdc.worker.hosts.job import Job
@@ -29,6 +30,9 @@ from flowdc.worker.shard.partition import Partition
 from flowdc.worker.shard.readable import readable
 from flowdc.worker.shard.writer import Item
 from flowdc.worker.single_download import Downloader
+from flowdc.worker.sources.buckets import MAY_BE_OUTDATED
+from flowdc.worker.sources.disk import DiskReader
+from flowdc.worker.sources.tokens import Renewed, Tokens
 
 # These say that the worker is broken. Any other exception concerns only its row.
 _WORKERS_FAULTS = (ImportError, OSError)
@@ -58,6 +62,7 @@ class Fetcher:
         runtime: Runtime,
         pools: Pools,
         dispatcher: Dispatcher,
+        tokens: Tokens,
     ) -> None:
         self.ran_out_of_room = False
         self._settings, self._partition, self._rows = spec.settings, partition, rows
@@ -74,8 +79,11 @@ class Fetcher:
         # A body on its way takes twice its size, in a spool and in the tar.
         self._max_bytes = min(spec.settings.max_bytes, (spec.disk or sys.maxsize) // 2)
         self._transfers: set[_Transfer] = set()
-        self._winding_down = False
+        self._winding_down = self._reads_files = False
         self._loop = asyncio.get_running_loop()
+        self._tokens = tokens
+        receiver = functools.partial(Receiver, self._limiter, disk, self._max_bytes)
+        self.files = DiskReader(spec, partition.hashes, receiver, self._store, self._on_file_error)
 
     def start(self, session: HostSession, request: Request[Job]) -> None:
         meter = self._bandwidth.meter(session.account)
@@ -90,10 +98,18 @@ class Fetcher:
 
     def wind_down(self) -> None:
         if not self._winding_down:
-            self._winding_down = True
+            self._winding_down = self.files.is_stopped = True
             self._scheduler.stop(time.monotonic())
-        if not self._transfers:
-            self._rows.end()
+        self._end_if_wound_down()
+
+    async def read_files(self) -> None:
+        self._reads_files = True
+        try:
+            await self.files.run(lambda: self._scheduler.is_paused)
+        except Exception as error:
+            self._rows.end(error)
+        self._reads_files = False
+        self._end_if_wound_down()
 
     async def cancel(self) -> None:
         if tasks := [t.deadline.task for t in self._transfers if t.deadline.task]:
@@ -123,31 +139,17 @@ class Fetcher:
             if hashes and job.position >= 0 and (wanted := published_hash(hashes[job.position])):
                 receiver.digests.append(hashlib.new(wanted[0], usedforsecurity=False))
             is_robots = job.robots_of is not None
-            answer = await self._downloader.download(
-                job.url,
-                transfer.pool,
-                job.headers(self._private_headers(job.url.origin)),
-                transfer.deadline,
-                receiver,
-                is_robots,
-                first_url=job.first_url,
-            )
+            answer = await self._download(transfer, job, receiver, job.first_url)
             if answer.content_type and wanted:
                 _check_hash(answer, wanted, receiver.digests[1].hexdigest())
             self._report(transfer, answer, receiver)
             if answer.content_type:
-                if self._held.get(job.position) == answer.digest:
-                    raise Rejected(Reason.UNCHANGED, "the same bytes as the stored item")
                 item = Item(receiver.body(), answer.content_type, answer.digest)
                 item.charset = answer.charset
                 if self._decodes_images:
                     # The host need not wait for the decoder.
                     self._scheduler.update(session, time.monotonic())
-                    boxes = self._partition.boxes[job.position] if self._partition.boxes else None
-                    item = await processed(item, self._settings, self._runtime, boxes=boxes)
-                else:
-                    item = await self._readable(item)
-                self._rows.add_success(job, item)
+                await self._store(job, item)
             elif is_robots and not (answer.failure or answer.location):
                 text = receiver.body()[:ROBOTS_SIZE].decode("utf-8-sig", errors="replace")
                 self._judge.on_robots(job, text, time.monotonic())
@@ -155,7 +157,7 @@ class Fetcher:
             session.queue.withdraw(request)
             self.ran_out_of_room = True
             self.wind_down()
-        except NoConnection:
+        except (NoConnection, Renewed):
             self._judge.take_back(session, request)
         except _WORKERS_FAULTS as error:
             self._rows.end(error)
@@ -165,16 +167,65 @@ class Fetcher:
             receiver.release()
             self._finish(transfer)
 
+    async def _download(
+        self, transfer: _Transfer, job: Job, receiver: Receiver, first_url: Url | None = None
+    ) -> Answer:
+        """Raises Renewed if the request is worth sending again, with newer credentials."""
+        origin, is_robots = job.url.origin, job.robots_of is not None
+        private, access, token = self._private_headers(origin), None, None
+        if origin.scheme == "s3":
+            access = await self._client.access(origin.host)
+        elif self._settings.header_command and not (job.route and job.route.is_downgraded):
+            token = await self._tokens.current(origin, private)
+            private = private | token.headers if token else private
+        answer = await self._downloader.download(
+            job.url,
+            transfer.pool,
+            job.headers(private),
+            transfer.deadline,
+            receiver,
+            is_robots,
+            first_url=first_url,
+        )
+        if access and answer.http_status in MAY_BE_OUTDATED:
+            await self._client.on_refused(origin.host, access, answer)
+        elif token and not is_robots:
+            if answer.http_status == 401:
+                has_expired = bool(answer.failure and answer.failure.reason is Reason.EXPIRED)
+                await self._tokens.on_refused(token, job.position, has_expired)
+            elif not answer.failure:
+                self._tokens.on_served(token)
+        if not access and _may_lack_parameters(answer) and (plain := without_html_escapes(job.url)):
+            # The other spelling is asked for as if the host had redirected to it.
+            answer.failure, answer.location, answer.refuses_token = None, plain, False
+        return answer
+
+    async def _store(self, job: Job, item: Item) -> None:
+        if self._held.get(job.position) == item.sha256:
+            raise Rejected(Reason.UNCHANGED, "the same bytes as the stored item")
+        if self._decodes_images:
+            boxes = self._partition.boxes[job.position] if self._partition.boxes else None
+            item = await processed(item, self._settings, self._runtime, boxes=boxes)
+        else:
+            item = await self._readable(item)
+        self._rows.add_success(job, item)
+
+    def _on_file_error(self, job: Job, error: Exception) -> None:
+        if isinstance(error, OutOfRoom):
+            self.ran_out_of_room = True
+            self.wind_down()
+        elif isinstance(error, (*_WORKERS_FAULTS, FlowdcError)):
+            self._rows.end(error)
+        else:
+            self._rows.add_failure(job, self._name_size_limit(_as_failure(job, error)))
+
     async def _fetch_canary(self, transfer: _Transfer, receiver: Receiver) -> None:
         """Ask for a canary, a URL that worked before. Only the last redirect's answer counts."""
         session, job = transfer.session, Job(url=transfer.request.job.first_url)
         while True:
             if objection := self._table.denial_of(job.url.origin.host):
                 return self._report(transfer, Answer(failure=objection), receiver)
-            headers = job.headers(self._private_headers(job.url.origin))
-            answer = await self._downloader.download(
-                job.url, transfer.pool, headers, transfer.deadline, receiver, False
-            )
+            answer = await self._download(transfer, job, receiver)
             if not answer.location:
                 return self._report(transfer, answer, receiver)
             try:
@@ -189,7 +240,7 @@ class Fetcher:
         failure, size = answer.failure, receiver.size
         if answer.content_type:
             answer.digest = receiver.digests[0].hexdigest()
-        if failure and failure.reason is Reason.TOO_MANY_BYTES:
+        if failure:
             answer.failure = self._name_size_limit(failure)
         pool, meter = transfer.pool, transfer.meter
         lagged = self._limiter.distorted(sent_at, answer.latency) or bool(
@@ -202,16 +253,17 @@ class Fetcher:
     def _name_size_limit(self, failure: Rejected) -> Rejected:
         """An item within --max-bytes was too large only for the task's disk."""
         size, max_bytes = failure.declared_size, self._settings.max_bytes
-        if self._max_bytes == max_bytes or (size or 0) > max_bytes:
+        is_users_limit = self._max_bytes == max_bytes or (size or 0) > max_bytes
+        if failure.reason is not Reason.TOO_MANY_BYTES or is_users_limit:
             return failure
         message = f"{f'{size} bytes, ' if size else ''}over the {self._max_bytes} that fit the disk"
         return Rejected(Reason.EXCEEDS_TASK_DISK, message, size)
 
     def _on_exception(self, transfer: _Transfer, error: Exception) -> None:
         request, job = transfer.request, transfer.request.job
-        if not isinstance(error, Rejected):
-            log.error("Fetching %s failed", job.url, exc_info=error)
-            error = Rejected(Reason.INTERNAL_ERROR, f"{type(error).__name__}: {error}")
+        error = _as_failure(job, error)
+        if error.reason is Reason.NO_CREDENTIALS:  # its other rows would fare no better
+            transfer.session.objection = error
         if not transfer.is_reported:
             transfer.session.queue.withdraw(request)
         if request.is_canary:
@@ -227,8 +279,26 @@ class Fetcher:
         self._client.release(transfer.pool)
         self._limiter.leave(transfer.deadline)
         self._scheduler.update(transfer.session, time.monotonic())
-        if self._winding_down and not self._transfers:
+        self._end_if_wound_down()
+
+    def _end_if_wound_down(self) -> None:
+        if self._winding_down and not (self._transfers or self._reads_files):
             self._rows.end()
+
+
+def _as_failure(job: Job, error: Exception) -> Rejected:
+    if isinstance(error, Rejected):
+        return error
+    log.error("Fetching %s failed", job.url, exc_info=error)
+    return Rejected(Reason.INTERNAL_ERROR, f"{type(error).__name__}: {error}")
+
+
+def _may_lack_parameters(answer: Answer) -> bool:
+    """Whether a host might answer so because it has read `&amp;id=7` as a parameter "amp;id"."""
+    if not answer.failure or answer.failure.reason in (Reason.RATE_LIMITED, Reason.CHALLENGE):
+        return False
+    is_page = answer.failure.reason in (Reason.ERROR_PAGE, Reason.EMPTY_BODY)
+    return is_page or answer.http_status in (400, 401, 403, 404, 410, 422, 500)
 
 
 def _check_hash(answer: Answer, wanted: tuple[str, str], found: str) -> None:

@@ -98,7 +98,7 @@ class Downloader:
                 check_accepted(response, body, answer)
             content_type = type_of(body)
             is_framed = response.length is not None or response.is_chunked
-            is_proven = await _check_end(body, content_type, is_framed)
+            is_proven = await check_end(body, content_type, is_framed)
             # Only TLS can tell a host that has finished from a connection that broke.
             goodbye = None if is_framed or decoder or not first_url else connection.had_goodbye
             if goodbye is not None and self._goodbyes.doubts(url, body, goodbye, is_proven):
@@ -168,7 +168,7 @@ def _early_judge(type_of: Callable[[Body], str], receiver: Receiver) -> Callable
     return judge
 
 
-async def _check_end(body: Body, content_type: str, is_framed: bool) -> bool:
+async def check_end(body: Body, content_type: str, is_framed: bool) -> bool:
     """Whether the format proves that the body is whole. Raises Rejected if it proves otherwise."""
     if len(body) < _CHECK_IN_THREAD:
         found = has_end(body, content_type)

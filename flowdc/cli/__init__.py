@@ -2,14 +2,17 @@
 imported only when that command is called, so `--help` stays quick."""
 
 import argparse
+import difflib
 import importlib
+import itertools
 import logging
+import re
 import signal
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-from flowdc.errors import FlowdcError
+from flowdc.errors import FlowdcError, InputError
 from flowdc.files import is_disk_full
 from flowdc.resources import explain_shortage, limit_thread_pools, require_threads
 from flowdc.text import printable_lines
@@ -29,8 +32,9 @@ COMMANDS = {
     "ledger": "write the rows' outcomes as CSV or parquet",
     "remove": "take samples down for good",
     "export": "make a new dataset from a stored one: shuffled, split, resized or converted",
+    "hub": "lay a dataset or export out for the Hugging Face Hub",
     "report": "write a page that shows what happened",
-    "manifest": "build a manifest from iNaturalist's or GBIF's files",
+    "manifest": "build a manifest from a folder or a bucket, or from iNaturalist or GBIF",
     "federate": "split a dataset among federated clients",
 }
 
@@ -74,6 +78,17 @@ class _Parser(argparse.ArgumentParser):
             default=argparse.SUPPRESS,
             help="log each step to standard error",
         )
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
+        """Names the nearest flag. argparse would blame the value that follows a wrong one."""
+        known = list(self._option_string_actions)
+        for word in () if self._subparsers else itertools.takewhile("--".__ne__, args or ()):
+            flag = word.partition("=")[0]
+            if re.fullmatch(r"--\w[\w-]*", flag) and flag not in known:
+                close = difflib.get_close_matches(flag.replace("_", "-"), known, 1, cutoff=0.7)
+                hint = f"Did you mean {close[0]}?" if close else "--help lists the options."
+                raise InputError(f"There is no option {flag}. {hint}")
+        return super().parse_known_args(args, namespace)
 
 
 class _PrintableFormatter(logging.Formatter):

@@ -31,6 +31,7 @@ def add_download_arguments(parser: argparse.ArgumentParser, engine_options: type
         settings.PlanOptions,
         settings.RunOptions,
         settings.HttpOptions,
+        settings.SourceOptions,
         settings.ImageOptions,
         settings.UploadOptions,
     )

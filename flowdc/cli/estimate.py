@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from flowdc.cli.options import add_flags, add_settings, settings_from
 from flowdc.format.outcomes import Reason
-from flowdc.settings import HttpOptions, ManifestOptions, Settings
+from flowdc.settings import HttpOptions, ManifestOptions, Settings, SourceOptions
 from flowdc.settings.manifest import ESTIMATE_SAMPLE
 from flowdc.text import format_bytes, format_duration, printable
 
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.epilog = f"Without --sample, {ESTIMATE_SAMPLE:,} rows are tried."
     add_flags(parser, Settings, "sample", "seed")
-    add_settings(parser, ManifestOptions, HttpOptions)
+    add_settings(parser, ManifestOptions, HttpOptions, SourceOptions)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""flowdc manifest: build a manifest from iNaturalist's or GBIF's metadata files."""
+"""flowdc manifest: build a manifest from a folder or a bucket, or from iNaturalist or GBIF."""
 
 import argparse
 import datetime
@@ -13,6 +13,13 @@ from flowdc.text import printable
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     sources = parser.add_subparsers(dest="source", required=True, metavar="SOURCE")
+
+    files = sources.add_parser(
+        "files", help="the files in a folder or a bucket, labelled by folder", allow_abbrev=False
+    )
+    files.add_argument("path", metavar="PATH", help="a folder, or s3://BUCKET/PREFIX")
+    _add_output(files)
+    files.add_argument("--requester-pays", action="store_true", help="agree to pay for the listing")
 
     inaturalist = sources.add_parser(
         "inaturalist", help="iNaturalist Open Data", allow_abbrev=False
@@ -58,6 +65,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    output = Path(args.output).expanduser()
+    flags = (_list_files if args.source == "files" else _select_photos)(args, output)
+    print(f"Next: flowdc download {printable(shlex.join([str(output), '-o', 'OUT', *flags]))}")
+    return 0
+
+
+def _list_files(args: argparse.Namespace, output: Path) -> list[str]:
+    """Returns the flags that the download needs."""
+    from flowdc.manager.builders.files import build_files
+
+    listed = build_files(args.path, output, requester_pays=args.requester_pays)
+    print(f"Wrote {printable(output)}. Rows: {listed.rows:,}. Classes: {len(listed.labels):,}.")
+    for notice, files in listed.notices.items():
+        print(f"{notice}: {files:,}.")
+    return ["--allow-source", args.path, *["--requester-pays"] * args.requester_pays]
+
+
+def _select_photos(args: argparse.Namespace, output: Path) -> list[str]:
     from flowdc.manager.builders.gbif import build_gbif
     from flowdc.manager.builders.inaturalist import build_inaturalist
     from flowdc.manager.builders.writing import license_counts
@@ -74,7 +99,7 @@ def run(args: argparse.Namespace) -> int:
         max_per_class=args.max_per_class,
         seed=args.seed,
     )
-    path, output = Path(args.path).expanduser(), Path(args.output).expanduser()
+    path = Path(args.path).expanduser()
     if args.source == "gbif":
         built = build_gbif(
             path, output, selection, media=args.media, size=args.size, memory=args.memory
@@ -97,13 +122,18 @@ def run(args: argparse.Namespace) -> int:
         )
     for notice in built.notices:
         print(notice)
-    print(f"Next: flowdc download {printable(shlex.quote(str(output)))} -o OUT")
-    return 0
+    return []
+
+
+def _add_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", required=True, metavar="FILE", help="the parquet file to write"
+    )
 
 
 def _add_shared(parser: argparse.ArgumentParser) -> None:
+    _add_output(parser)
     add = parser.add_argument
-    add("-o", "--output", required=True, metavar="FILE", help="the parquet file to write")
     add(
         "--taxon",
         action="append",

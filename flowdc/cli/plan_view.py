@@ -39,7 +39,7 @@ def _facts(plan: Plan, info: DatasetInfo) -> dict[str, str]:
         facts["Classes"] = f"{len(plan.classes):,}{_lookalikes(plan.classes)}"
     if plan.first_invalid_row is not None:
         facts["Invalid"] = (
-            f"{counted(plan.invalid_urls, 'row')} without a usable http(s) URL "
+            f"{counted(plan.invalid_urls, 'row')} without a usable URL or path "
             f"(the first is data row {plan.first_invalid_row + 1:,})"
         )
     if plan.duplicate_urls:

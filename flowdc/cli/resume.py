@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser,
         settings.RunOptions,
         settings.HttpOptions,
+        settings.SourceOptions,
         settings.UploadOptions,
         settings.LocalOptions,
         settings.ClusterOptions,

@@ -154,6 +154,12 @@ class Reason(StrEnum):
     TLS_HANDSHAKE = "tls_handshake", Status.TLS_ERROR, True, "The TLS handshakes fail.", _RETRY
 
     INVALID_URL = "invalid_url", Status.INVALID_URL, False, "Correct these rows in the manifest."
+    SOURCE_NOT_ALLOWED = (
+        "source_not_allowed",
+        Status.INVALID_URL,
+        False,
+        "They are paths or s3:// URLs. If you trust them, name their place with --allow-source.",
+    )
 
     EMPTY_BODY = "empty_body", Status.BAD_CONTENT, False, "The hosts sent nothing."
     ERROR_PAGE = (
@@ -224,11 +230,25 @@ class Reason(StrEnum):
 
     BANNED = "banned", Status.DEFERRED, True, "The host refuses us for now, or is down.", _RESUME
     LONG_WAIT = "long_wait", Status.DEFERRED, True, "The host asked for a long wait.", _RESUME
+    NO_CREDENTIALS = (
+        "no_credentials",
+        Status.DEFERRED,
+        True,
+        "--header-command or the AWS configuration failed, as error_message says.",
+        "Mend that, and run the same command again.",
+    )
     # The row's sample outranks this line. Should that sample be lost, the row is fetched again.
     UNCHANGED = "unchanged", Status.DEFERRED, True, "The audit got the stored item again.", _RESUME
 
     TAKEN_DOWN = "taken_down", Status.REMOVED, False, "`flowdc remove` took them out for good."
 
+    UNREADABLE_FILE = (
+        "unreadable_file",
+        Status.OTHER,
+        True,
+        "These are no regular files, or we lack the right to read them.",
+        "Mend that, and add --retry-failed.",
+    )
     INTERNAL_ERROR = (
         "internal_error",
         Status.OTHER,

@@ -14,6 +14,7 @@ from flowdc.protocol.leases import Lease, PackedRelease, Release, Revoke, Want, 
 from flowdc.protocol.network import Check, KnownGood, NetworkReport
 from flowdc.protocol.progress import Reporting, TaskReport
 from flowdc.protocol.steering import Steering
+from flowdc.protocol.tokens import Token, WantToken
 from flowdc.settings import Settings
 
 MAX_LINE_BYTES = 1 << 24
@@ -111,6 +112,7 @@ FromTask = (
     | ShardPart
     | WantBytes
     | Delayed
+    | WantToken
 )
 FromManager = (
     Welcome
@@ -126,6 +128,7 @@ FromManager = (
     | GrantBytes
     | Steering
     | Reporting
+    | Token
 )
 
 FROM_TASK = Codec[FromTask](FromTask)

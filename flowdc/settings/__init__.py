@@ -7,6 +7,7 @@ from flowdc.settings.images import ImageOptions
 from flowdc.settings.manifest import ManifestOptions, PlanOptions
 from flowdc.settings.revising import ChoiceOptions, UpdateOptions
 from flowdc.settings.run import ClusterOptions, LocalOptions, RunOptions
+from flowdc.settings.sources import SourceOptions
 from flowdc.settings.upload import UploadOptions
 
 
@@ -17,6 +18,7 @@ class Settings(
     ChoiceOptions,
     UpdateOptions,
     HttpOptions,
+    SourceOptions,
     ImageOptions,
     UploadOptions,
     RunOptions,
@@ -36,6 +38,7 @@ __all__ = [
     "PlanOptions",
     "RunOptions",
     "Settings",
+    "SourceOptions",
     "UpdateOptions",
     "UploadOptions",
 ]

@@ -22,6 +22,7 @@ from flowdc.settings.hosts import check_pattern, expand_variables, parse_header
 from flowdc.settings.http import checked_host_options
 from flowdc.settings.limits import WHOLE_RUN
 from flowdc.settings.option import Option
+from flowdc.settings.sources import normal_source, parse_header_command
 
 # A config may name these too. They say where a download is, not how it goes.
 LOCATION_KEYS = ("manifest", "output")
@@ -180,7 +181,11 @@ def _cross_checked(settings: Settings) -> Settings:
                 f'--retry-failed does not know "{unknown[0]}". Use {", ".join(failures)}.'
             )
         retry = words or True
+    for command in settings.header_command:
+        parse_header_command(command)
     checked = checked_host_options(settings)
+    checked["allow_source"] = list(map(normal_source, settings.allow_source))
+    checked["path_base"] = settings.path_base and normal_source(settings.path_base, "--path-base")
     return dataclasses.replace(settings, header=headers, retry_failed=retry, **checked)
 
 

@@ -3,8 +3,8 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
 
 from flowdc.errors import InputError, StorageError
 from flowdc.storage.interface import OutageError, SetupError
@@ -12,6 +12,7 @@ from flowdc.storage.patience import pauses
 from flowdc.storage.redaction import without_credentials
 
 _READS = ("GetObject", "HeadObject", "ListObjectsV2")
+_FILES = {"AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials", "AWS_CONFIG_FILE": "~/.aws/config"}
 _BUSY = (429, 500, 502, 503, 504)  # S3 answers 503 SlowDown for as long as it scales
 
 
@@ -19,9 +20,10 @@ def is_s3(location: object) -> bool:
     return str(location).startswith("s3://")
 
 
-def sizes_below(bucket: str, prefix: str) -> Iterator[tuple[str, int]]:
+def sizes_below(bucket: str, prefix: str, **request: str) -> Iterator[tuple[str, int]]:
     """The key and size of each object with this prefix, in folders of any depth."""
-    pages = s3_client().get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+    listing = s3_client().get_paginator("list_objects_v2")
+    pages = listing.paginate(Bucket=bucket, Prefix=prefix, **request)
     return ((entry["Key"], entry["Size"]) for page in pages for entry in page.get("Contents", ()))
 
 
@@ -35,13 +37,44 @@ def split_s3(url: str) -> tuple[str, str]:
 
 def s3_client(*, checksums: bool = True) -> Any:
     """This process's client. boto3 finds the credentials, and the endpoint in AWS_ENDPOINT_URL."""
-    aws_variables = sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))
-    return _client(checksums, os.getpid(), tuple(aws_variables))
+    return _session(checksums, None, _configuration()).client
 
 
-@functools.lru_cache(maxsize=2)
-def _client(checksums: bool, pid: int, aws_variables: object) -> Any:
-    """The last two only key the cache: a client survives neither a fork nor new credentials."""
+def bucket_url(bucket: str, region: str | None) -> tuple[str, str]:
+    """The URL to which a key is appended, and its region: the configured one, unless given."""
+    meta = _session(True, region, _configuration()).client.meta
+    scheme, _, endpoint = meta.endpoint_url.rstrip("/").partition("://")
+    is_virtual = (meta.config.s3 or {}).get("addressing_style") == "virtual"
+    place = f"{bucket}.{endpoint}" if is_virtual else f"{endpoint}/{bucket}"
+    return f"{scheme}://{place}/", meta.region_name.replace("aws-global", "us-east-1")
+
+
+def current_keys() -> tuple[str, str, str | None] | None:
+    """The access key, the secret key and the session's token, if there are credentials."""
+    if not (credentials := _session(True, None, _configuration()).credentials):
+        return None
+    keys = credentials.get_frozen_credentials()
+    return keys.access_key, keys.secret_key, keys.token
+
+
+class _Session(NamedTuple):
+    client: Any
+    credentials: Any
+
+
+def _configuration() -> Hashable:
+    """Changes with a fork, and with new credentials. botocore itself reads its files only once."""
+    stamps = []
+    for variable, default in _FILES.items():
+        with contextlib.suppress(OSError):
+            status = os.stat(os.path.expanduser(os.environ.get(variable, default)))
+            stamps.append((status.st_ino, status.st_size, status.st_mtime_ns))
+    variables = sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))
+    return os.getpid(), *variables, *stamps
+
+
+@functools.lru_cache(maxsize=8)
+def _session(checksums: bool, region: str | None, configuration: Hashable) -> _Session:
     import boto3
     import botocore.handlers
     import botocore.session
@@ -57,19 +90,19 @@ def _client(checksums: bool, pid: int, aws_variables: object) -> Any:
         request_checksum_calculation=None if checksums else "when_required",
     )
     try:
-        client = boto3.Session(botocore_session=core).client("s3", config=config)
+        client = boto3.Session(botocore_session=core).client("s3", region, config=config)
     except ValueError:
         raise SetupError(
             "The S3 endpoint is not a URL. Set AWS_ENDPOINT_URL to one like https://HOST:PORT."
         ) from None
     for operation in _READS:  # uploads have --upload-retries
         client.meta.events.register(f"needs-retry.s3.{operation}", _pause_while_busy)
-    if core.get_credentials() is None:  # a public bucket can still be read
+    if (credentials := core.get_credentials()) is None:  # a public bucket can still be read
         for operation in _READS:
             client.meta.events.register_first(
                 f"choose-signer.s3.{operation}", botocore.handlers.disable_signing
             )
-    return client
+    return _Session(client, credentials)
 
 
 def _pause_while_busy(response: Any, request_dict: dict[str, Any], **_: Any) -> float | None:

@@ -15,6 +15,7 @@ from flowdc.format.outcomes import Reason
 from flowdc.manager.estimate.findings import Duration, Finding, expected_duration
 from flowdc.manager.estimate.trial import try_sample
 from flowdc.manager.manifests import Manifest, open_manifest
+from flowdc.manager.planning.sources import with_path_base
 from flowdc.manager.planning.survey import take_survey
 from flowdc.settings import Settings
 
@@ -59,6 +60,7 @@ class Estimate:
 
 
 def estimate(source: Any, settings: Settings, sample_size: int) -> Estimate:
+    settings = with_path_base(source, settings)
     manifest = open_manifest(source, settings)
     survey = take_survey(manifest)
     sample = draw_sample(manifest, survey.rows, sample_size, settings.seed)

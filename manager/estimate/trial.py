@@ -16,7 +16,7 @@ from flowdc.manager.estimate.findings import Duration, Finding
 from flowdc.manager.manifests import Manifest
 from flowdc.manager.monitor.progress import Progress
 from flowdc.protocol.progress import HostBound
-from flowdc.settings import HttpOptions, Settings
+from flowdc.settings import HttpOptions, Settings, SourceOptions
 
 BYTES_PER_ROW = 2_000_000  # what the sample may fetch, on average
 PATIENCE = 60.0  # seconds; under a Crawl-delay of 10, a thousand rows would take three hours
@@ -85,7 +85,8 @@ def _download(rows: pa.Table, output: Path, settings: Settings) -> Duration | No
 
 def _sample_settings(settings: Settings, manifest: Manifest) -> Settings:
     """Only the options of requests carry over: a config's upload, above all, must not."""
-    http = {field.name: getattr(settings, field.name) for field in dataclasses.fields(HttpOptions)}
+    fields = dataclasses.fields(HttpOptions) + dataclasses.fields(SourceOptions)
+    http = {field.name: getattr(settings, field.name) for field in fields}
     hash_col = "hash" if manifest.columns.hash else None
     kind = None if manifest.kind_is_guess else manifest.kind
     return Settings(**http, hash_col=hash_col, kind=kind, processes=1, quiet=True)

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from flowdc.locations import ON_DISK, parse_location
 from flowdc.manager.manifests.sizes import text_bytes
-from flowdc.urls import MAX_URL_LENGTH, parse_url
+from flowdc.urls import MAX_URL_LENGTH
 
 NO_HOST = 0
 
@@ -34,6 +35,8 @@ def _starts(urls: pa.Array) -> pa.Array:
     They are bytes, as nothing makes a parquet file's text valid UTF-8.
     """
     urls = urls.fill_null("") if urls.null_count else urls
+    if not any(pc.all(pc.starts_with(urls, start)).as_py() for start in ("https://", "http://")):
+        urls = _with_one_start_for_paths(urls)
     offsets, content = text_bytes(urls)
     lengths = np.diff(offsets)
     firsts = content[offsets[:-1][lengths > 0]]
@@ -49,6 +52,15 @@ def _starts(urls: pa.Array) -> pa.Array:
     slashes = slashes.fill_null(-1).to_numpy()[::2]
     ends = np.where(slashes < 0, offsets[1:], after_scheme + slashes + 1)
     return _cuts(content, offsets[:-1], ends).drop_null()
+
+
+def _with_one_start_for_paths(urls: pa.Array) -> pa.Array:
+    """It takes a whole cell to tell a path. The pattern is slow, so web URLs are spared it."""
+    is_other = pc.invert(pc.or_(pc.starts_with(urls, "https://"), pc.starts_with(urls, "http://")))
+    is_path = pc.match_substring_regex(urls.filter(is_other), ON_DISK)
+    if not pc.any(is_path).as_py():
+        return urls
+    return pc.if_else(pc.replace_with_mask(is_other, is_other, is_path), "file:///", urls)
 
 
 def _cuts(
@@ -82,9 +94,8 @@ class HostNumbers:
             if plain:
                 host: str | None = start[start.index(b":") + 3 : -1].decode()
             else:
-                host = (
-                    url.origin.host if (url := parse_url(start.decode(errors="replace"))) else None
-                )
+                url = parse_location(start.decode(errors="replace"))
+                host = url.origin.host if url else None
             numbers[place] = number = self._numbers.setdefault(host, len(self._numbers))
             if plain:
                 self._by_plain_start[start] = number

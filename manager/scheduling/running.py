@@ -14,6 +14,7 @@ from flowdc.manager.scheduling.deliveries import require_room, store_part
 from flowdc.manager.scheduling.open_shards import OpenShards
 from flowdc.manager.scheduling.reporting import reporting_for
 from flowdc.manager.scheduling.task import RunningTask
+from flowdc.manager.scheduling.tokens import TokenSource
 from flowdc.manager.sharing.crawl_delays import CrawlDelays
 from flowdc.manager.sharing.hosts import SharedHosts
 from flowdc.protocol.bandwidth import GrantBytes, WantBytes
@@ -34,6 +35,7 @@ from flowdc.protocol.messages import (
 )
 from flowdc.protocol.progress import Reporting
 from flowdc.protocol.steering import Steering
+from flowdc.protocol.tokens import WantToken
 from flowdc.worker.hosts.byte_budget import ByteBudget
 
 _MAX_CHANNEL_SILENCE = 20.0  # a frozen task must not keep its leases from the others
@@ -66,6 +68,7 @@ class RunningTasks:
         self.is_stopping = self.has_had_channel = False
         self._budget = ByteBudget(settings)
         self._delays = CrawlDelays(planned_rows, owner.notify)
+        self._tokens = TokenSource(settings, owner.notify)
         self._by_number: dict[int, RunningTask] = {}
         self._shards, self._engine, self._owner = writer.shards, engine, owner
         self._work = writer.state.work
@@ -223,6 +226,8 @@ class RunningTasks:
             case WantBytes(host, size):
                 delay, grant = self._budget.delay(message, time.monotonic()), GrantBytes(host, size)
                 asyncio.get_running_loop().call_later(delay, task.channel.send, grant)
+            case WantToken():
+                self._tokens.on_want(message, task.channel.send)
             case Delayed():
                 self._delays.on_delayed(message)
             case Parked(host, reason) if host not in self.hosts.parked:

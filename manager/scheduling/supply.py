@@ -7,6 +7,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Collection
 
 from flowdc.background import spawn
+from flowdc.locations import DISK
 from flowdc.manager.engines.batch.pool import Demand, WorkerPool
 from flowdc.manager.monitor.progress import Progress
 from flowdc.manager.scheduling.connectivity import Connectivity
@@ -103,8 +104,8 @@ class WorkerSupply:
         """Its job has already tried the ports and the scratch disk. Returns the faults, by job."""
         faults = {}
         for worker, job in self._pool.joined.items():
-            has_begun = any(task.worker == worker and task.has_begun for task in tasks)
-            if self._connectivity.has_answers(worker) or (self._pending.are_copies and has_begun):
+            begun = [task for task in tasks if task.worker == worker and task.has_begun]
+            if self._connectivity.has_answers(worker) or any(map(self._needs_no_web, begun)):
                 self._pool.is_proven = True
             elif (cause := self._connectivity.why_unanswered(worker)) is not None:
                 faults[job] = (
@@ -115,6 +116,10 @@ class WorkerSupply:
             elif cause := self._health.idle_reason(worker):
                 faults[job] = f"{cause}. Mend that, or --batch-options"
         return faults
+
+    def _needs_no_web(self, task: RunningTask) -> bool:
+        has_read_files = task.partition.main_host == DISK.host and task.progress is not None
+        return self._pending.are_copies or has_read_files
 
     def _count(
         self, tasks: Collection[RunningTask], progress: Progress, slots: int, now: float

@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 
 from flowdc.format.outcomes import Reason
 from flowdc.format.summary import Summary, read_summary
+from flowdc.locations import parse_location
 from flowdc.manager.dataset.writer import Writer
 from flowdc.parc import Learned
 from flowdc.protocol.leases import KnownHost
-from flowdc.urls import parse_url
 
 MAX_SHARDS = 32  # of each kind that is searched; a start should not wait for more
 MIN_HOSTS, MAX_HOSTS = 8, 500  # every task is told of them all
@@ -91,7 +91,7 @@ def _canaries(writer: Writer, summary: Summary, hosts: set[str]) -> Iterator[tup
     texts = pc.coalesce(stored["final_url"], urls).to_pylist()
     one_for_each_origin = {tuple(text.split("/", 3)[:3]): text for text in texts if text}
     for text in one_for_each_origin.values():
-        if (url := parse_url(text)) and url.origin.host in hosts:
+        if (url := parse_location(text)) and url.origin.host in hosts:
             yield url.origin.host, text
 
 
@@ -100,5 +100,5 @@ def _rows_told_to_wait(writer: Writer, summary: Summary) -> Iterator[tuple[str, 
     ledger = writer.dataset.ledger(summary.stem, ["row", "reason", "url", "http_status"])
     is_told = (pc.field("reason") == str(Reason.LONG_WAIT)) & (pc.field("http_status") >= 400)
     for text in writer.urls_to_request(summary.partition, ledger.filter(is_told)).to_pylist():
-        if url := parse_url(text):
+        if url := parse_location(text):
             yield url.origin.host, text

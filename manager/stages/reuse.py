@@ -22,6 +22,7 @@ from flowdc.format.ledger import (
 )
 from flowdc.format.names import INFO_FILE, tar_name
 from flowdc.format.secrets import without_secrets
+from flowdc.locations import DISK
 from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.scratch_database import ScratchDatabase, scratch_database
 from flowdc.manager.stages import img2dataset
@@ -217,6 +218,8 @@ def _wanted_rows(writer: Writer, partition: int, positions: list[int] | None) ->
         rows = rows.filter(pc.invert(rows[DUPLICATE_HINT]))
     hosts = pc.unique(rows["host"].drop_null()).to_pylist()
     allowed = [host for host in hosts if not applies_to(writer.settings.deny_host, host)]
+    # A path may mean another file in another dataset, and is read as quickly as it is copied.
+    allowed = [host for host in allowed if host != DISK.host]
     rows = rows.filter(pc.is_in(rows["host"], pa.array(allowed, pa.string())))
     wanted = {"partition": np.full(len(rows), partition), "position": rows[hint("position")]}
     return pa.table({**wanted, "url": rows["url"]})

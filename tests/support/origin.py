@@ -75,6 +75,7 @@ class Origin:
     def __init__(self, answers=None, latency=0.0, size=0, certificate=None):
         self.answers, self.latency, self.size = dict(answers or {}), latency, size
         self.override = None  # an answer for every target
+        self.answer_to = None  # a function of the request, whose answer stands unless it is None
         self.tunnels = False  # whether it is a proxy that takes CONNECT to 127.0.0.1
         self.requests, self.seen = [], Counter()
         self.connections = self.most_connections = 0
@@ -124,6 +125,8 @@ class Origin:
 
     def _answer(self, target):
         self.seen[target] += 1
+        if self.answer_to and (answer := self.answer_to(self.requests[-1])) is not None:
+            return answer
         if self.override is not None:
             return self.override
         if answers := self.answers.get(target):

@@ -9,9 +9,7 @@ from flowdc.settings.http import TDM_RESERVATION, HttpOptions, honoured_directiv
 from flowdc.urls import Url
 from flowdc.worker.hosts.job import Job
 from flowdc.worker.http.robots import ROBOTS_TARGET, RobotsCache, Rules
-from flowdc.worker.http.tdmrep import TDMREP_TARGET, Reservations, has_reservations
-
-RULE_FILES = (ROBOTS_TARGET, TDMREP_TARGET)
+from flowdc.worker.http.tdmrep import RULE_FILES, TDMREP_TARGET, Reservations, has_reservations
 
 # Thousands of wildcard rules can take milliseconds a row. Rows are checked for this many seconds,
 # and then the process's requests get as long.

@@ -42,7 +42,8 @@ class Findings:
     def on_item(self, job: Job, digest: str) -> Signal:
         """What a row's item tells the host's queue."""
         repeats = self.repeats_of(job)
-        if repeats.is_repeat(digest, job.first_url):
+        # A bucket sends no stand-ins, and a decoy might lie outside --allow-source.
+        if job.url.origin.scheme != "s3" and repeats.is_repeat(digest, job.first_url):
             if digest in repeats.placeholders:
                 self._add(job, "stand_ins", digest)
             has_varied = job.repeated not in (None, digest)

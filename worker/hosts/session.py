@@ -9,7 +9,7 @@ from flowdc.parc import Policy, Verdict
 from flowdc.protocol.leases import HostNotes, Lease
 from flowdc.settings.http import HttpOptions
 from flowdc.urls import Url
-from flowdc.worker.hosts.admission import RULE_FILES, Admission, cached_file
+from flowdc.worker.hosts.admission import Admission, cached_file
 from flowdc.worker.hosts.bandwidth import Account
 from flowdc.worker.hosts.block_page import BlockPage
 from flowdc.worker.hosts.job import Failure, Job
@@ -17,6 +17,7 @@ from flowdc.worker.hosts.lease import HostLease, LeaseState
 from flowdc.worker.hosts.queue import HostQueue
 from flowdc.worker.hosts.transport import Transport
 from flowdc.worker.http.robots import RobotsFile
+from flowdc.worker.http.tdmrep import RULE_FILES
 
 _DEFERRALS = {Verdict.BANNED: Reason.BANNED, Verdict.LONG_WAIT: Reason.LONG_WAIT}
 _MAX_NOTED_ROBOTS = 32_768

@@ -17,7 +17,8 @@ from flowdc.worker.http.connection import Connection, Response
 from flowdc.worker.http.deadlines import Deadline
 from flowdc.worker.http.dialing import Dialer, OutOfDescriptors, Route, basic_authorization
 from flowdc.worker.http.dns import Resolver
-from flowdc.worker.http.robots import AGENT, ROBOTS_TARGET, RobotsCache
+from flowdc.worker.http.robots import AGENT, RobotsCache
+from flowdc.worker.http.tdmrep import RULE_FILES
 from flowdc.worker.link.watch import LinkWatch
 
 SOURCE_ADDRESS_VARIABLE = "FLOWDC_SOURCE_ADDRESS"
@@ -115,7 +116,7 @@ class Client:
         self, pool: Pool, target: str, headers: dict[str, str] | None, deadline: Deadline
     ) -> tuple[Connection, Response]:
         """Raises Rejected unless an answer begins. Its connection must be given back to `pool`."""
-        route = pool.route or self._set_up(pool)
+        route = pool.route or self._set_up(pool, pool.origin)
         if route.proxy and route.origin.scheme == "http":
             target = f"http://{route.origin.host}{target}"
         lines = self._header_lines(route, headers) if headers else pool.plain_headers
@@ -133,7 +134,7 @@ class Client:
                 connection = None
             else:
                 host, transport = route.origin.hostname, connection.transport
-                is_item = response.status == 200 and not target.endswith(ROBOTS_TARGET)
+                is_item = response.status == 200 and not target.endswith(RULE_FILES)
                 self._link.on_answer(deadline, host, transport, response.length, is_item)
                 return connection, response
 
@@ -186,8 +187,7 @@ class Client:
             self._budget = max(1, min(self._budget, self._link.sockets - 1))
             raise
 
-    def _set_up(self, pool: Pool) -> Route:
-        origin = pool.origin
+    def _set_up(self, pool: Pool, origin: Origin) -> Route:
         try:
             proxy = self._proxies.for_origin(origin)
         except InputError as error:  # a remote worker's own environment, which nobody has checked

@@ -41,6 +41,7 @@ class Route:
     proxy: Origin | None
     verifies_tls: bool
     has_broad_tls: bool
+    may_be_private: bool = False  # even without --allow-private
     is_checked: bool = False  # behind a proxy: whether the address guard has had its say
 
 
@@ -61,17 +62,18 @@ class Dialer:
 
     async def connect(self, route: Route, deadline: Deadline) -> Connection:
         """Raises Rejected, or NoConnection."""
+        allow_private = self._allow_private or route.may_be_private
         if route.proxy and not route.is_checked:
             # The proxy connects, so all we can check is what the name means to this machine.
             if addresses := await self._resolver.resolve_if_possible(route.origin.hostname):
-                permitted(addresses, self._allow_private)
+                permitted(addresses, allow_private)
             route.is_checked = True
         while True:
             has_broad_tls = route.has_broad_tls
             try:
                 if route.proxy:
                     return await self._through_proxy(route, route.proxy, deadline)
-                return await self._to(route.origin, route, self._allow_private, deadline)
+                return await self._to(route.origin, route, allow_private, deadline)
             except OSError as error:
                 if has_broad_tls or not _may_be_old_tls(error):
                     raise _failure(error, to_proxy=False) from None

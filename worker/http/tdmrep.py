@@ -4,8 +4,10 @@ import json
 
 from flowdc.format.outcomes import Reason, Rejected
 from flowdc.worker.http.path_rules import PathRules
+from flowdc.worker.http.robots import ROBOTS_TARGET
 
 TDMREP_TARGET = "/.well-known/tdmrep.json"
+RULE_FILES = (ROBOTS_TARGET, TDMREP_TARGET)
 
 
 class Reservations:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from flowdc.protocol.task_spec import TaskSpec
-from flowdc.worker.http.client import Client
 from flowdc.worker.process.load_limiter import LoadLimiter
 from flowdc.worker.process.network import NetworkMonitor
 from flowdc.worker.process.write_clock import write_clock
+from flowdc.worker.sources.buckets import BucketClient
 
 _LOAD_PERIOD, _DISK_PERIOD = 0.2, 0.9  # seconds
 _BUSY_CPU = 0.8
@@ -33,7 +33,7 @@ class Runtime:
     def __init__(self, spec: TaskSpec) -> None:
         self.limiter = LoadLimiter()
         self.network = NetworkMonitor()
-        self.client = Client(spec.settings, spec.certificates, self.limiter.link)
+        self.client = BucketClient(spec.settings, spec.certificates, self.limiter.link)
         self.client.on_room = self.limiter.wake
         self.decoder = ThreadPoolExecutor(spec.settings.task_cores, "decode")
         self.tasks = 0

@@ -1,0 +1,1 @@
+"""What only the user's own rights reach: folders, buckets, and hosts that want a token."""
