@@ -23,7 +23,7 @@ class _Once(argparse.Action):
         option_string: str | None = None,
     ) -> None:
         if (first := getattr(namespace, self.dest)) is not None:
-            parser.error(
+            raise InputError(
                 f'{option_string} is given twice, as "{first}" and "{values}". '
                 "It takes one column: keep one of them."
             )

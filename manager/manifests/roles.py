@@ -47,8 +47,9 @@ def find_url_column(
         return places[column], []
     values = {key: values_at(sample, p) for key, p in places.items() if not _NEVER.search(key)}
     urls = {key: found for key in values if len(found := urls_among(values[key]))}
-    # Beside URLs, a path is most often the name to save the item under.
-    for key in [key for key in values if not urls or _folded(key) == "url"]:
+    # Beside the items' URLs, a path is most often the name to save the item under.
+    has_items = any(_has_media(urls[key]) or not _ASIDE.search(key.casefold()) for key in urls)
+    for key in [key for key in values if not has_items or _folded(key) == "url"]:
         if suffixes_tell_kind(found := urls_among(values[key], paths=True)) and len(found):
             urls[key] = found
     if not urls:

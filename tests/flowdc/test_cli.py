@@ -14,6 +14,9 @@ from tests.support.runs import LOCAL, run, write_manifest
         ("manifest.parquet -o typo.yaml/out", "Cannot write"),
         ("manifest.parquet -o s3://bucket/x", "--upload"),
         ("manifest.parquet", "-o OUT"),
+        ("--image_size 256 manifest.parquet -o out", "Did you mean --image-size?"),
+        ("manifest.parquet -o out --url-col a --url-col url", "--url-col is given twice"),
+        ("manifest.parquet -o out --allow-source nowhere", "nowhere is no folder"),
     ],
 )
 def test_bad_input_gets_one_message(origin, tmp_path, words, message):

@@ -143,6 +143,7 @@ def test_one_url_stays_whole(url):
         ({"id": "1", "locations": json.dumps({"0": A})}, "locations"),
         ({"file_name": "a.jpg", "link": X}, "link"),
         ({"url": "./cat/1.jpg", "source": X}, "url"),
+        ({"license": X, "path": "cat/1.jpg"}, "path"),
         ({"label": "cat", "path": "cat/1.jpg"}, "path"),
     ],
 )

@@ -79,19 +79,23 @@ def test_an_unusable_reading_is_named(tmp_path, change, message):
         opened(path, dataset_with(opened(path).reading | change))
 
 
-# What release 0.1 made of manifests that are now read otherwise: its dataset.json, and its rows.
-RELEASED = json.loads((FIXTURES / "readings" / "release.json").read_text())
+# What each release made of manifests that are now read otherwise: its dataset.json, and its rows.
+RELEASED = {
+    record.parent / name: case
+    for record in sorted(FIXTURES.parent.glob("*/readings/release.json"))
+    for name, case in json.loads(record.read_text()).items()
+}
 
 
-@pytest.mark.parametrize("name", RELEASED)
-def test_a_run_begun_with_the_first_release_resumes_as_it_was_read_then(tmp_path, name):
-    case = RELEASED[name]
+@pytest.mark.parametrize("source", RELEASED, ids=lambda path: f"{path.parts[-3]}/{path.name}")
+def test_a_run_begun_with_a_release_resumes_as_it_was_read_then(tmp_path, source):
+    case = RELEASED[source]
     (tmp_path / "dataset.json").write_text(json.dumps(case["dataset"]))
     begun = read_info(FolderStore(tmp_path))
     (plan := tmp_path / ".flowdc/plan").mkdir(parents=True)
     pq.write_table(pa.Table.from_pylist(case["rows"]), partition_path(plan, 0))
     (tmp_path / ".flowdc/work/begun").mkdir(parents=True)
-    source, settings = FIXTURES / "readings" / name, Settings(**case["options"])
+    settings = Settings(**case["options"])
     with planned_dataset(source, tmp_path, settings) as planned:
         assert planned.writer.info == dataclasses.replace(begun, format_version=FORMAT_VERSION)
         assert planned.writer.rows(0).to_pylist() == case["rows"]

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import flowdc
-from tests.support.origin import Origin
+from tests.support.origin import Origin, photo
 from tests.support.programs import wait_until
 from tests.support.runs import Process, Site, assert_all_photos, need_taskvine, run
 from tests.support.slurm import Slurm
@@ -54,6 +54,14 @@ class Web:
     def assert_fetched_once(self):
         assert_all_photos(self.site.out, self.rows)
         assert self.requests < 1.02 * self.rows
+
+
+def test_a_manifest_of_paths_needs_no_web(slurm, tmp_path):
+    for number in range(3):
+        (tmp_path / f"{number}.jpg").write_bytes(photo(number))
+    with Site(tmp_path, [f"{number}.jpg" for number in range(3)]) as site:
+        site.finish(BATCH, "--allow-source", tmp_path)
+    assert_all_photos(site.out, 3)
 
 
 def test_workers_are_replaced_and_keep_their_rows_however_their_jobs_end(slurm, tmp_path):

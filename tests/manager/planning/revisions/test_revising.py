@@ -5,6 +5,7 @@ import shutil
 
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet as pq
 import pytest
 
 import flowdc
@@ -35,6 +36,16 @@ def planned(rows, out, **options):
         found = [row for path in paths for row in read_partition(path).to_pylist()]
         assert len(found) == output.info.rows
         return {row["row"]: row for row in found}, made.changes
+
+
+def test_columns_in_another_order_are_no_change(origin, tmp_path):
+    rows = photo_rows(origin, range(5))
+    fetch(rows[:4], tmp_path)
+    tar = (tmp_path / "00000.tar").read_bytes()
+    fetch([dict(reversed(row.items())) for row in rows], tmp_path, update=True)
+    assert (tmp_path / "00000.tar").read_bytes() == tar
+    assert_holds(tmp_path, rows)
+    assert len({tuple(pq.read_schema(path).names) for path in tmp_path.glob("*.parquet")}) == 1
 
 
 def test_a_wider_choice_goes_on_with_the_same_keys(origin, tmp_path):
