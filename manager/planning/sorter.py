@@ -22,6 +22,7 @@ _TIGHT_BYTES = 500_000_000  # of Arrow's memory, as when the reader holds huge p
 # 32 partitions of the usual size fit in memory, so that such a band need not be spilled again.
 _KEYS_PER_BAND, _LEAST_BANDS, _MOST_BANDS = 32, 64, 512
 _KEY = "flowdc:key"
+_CODEC = pa.Codec("lz4")  # a large manifest's scratch file outgrows the page cache
 
 
 class Sorter:
@@ -41,7 +42,7 @@ class Sorter:
         self._held_bytes = 0
         self._allocated_before = pa.total_allocated_bytes()
         self._schema = pa.schema([])
-        # By band, each piece's offset and then its size. Two billion rows make two million pieces.
+        # By band, each piece's offset, size and plain size. Two billion rows make two million pieces.
         self._pieces: dict[int, array[int]] = defaultdict(lambda: array("q"))
 
     def close(self) -> None:
@@ -70,7 +71,8 @@ class Sorter:
             return
         self._spill()
         for band, pieces in sorted(self._pieces.items()):
-            first_key, batches = band * self._band_width, map(self._read, pieces[::2], pieces[1::2])
+            first_key = band * self._band_width
+            batches = map(self._read, pieces[::3], pieces[1::3], pieces[2::3])
             if self._band_width == 1:
                 yield from ((first_key, batch.drop_columns(_KEY)) for batch in batches)
                 continue
@@ -82,16 +84,16 @@ class Sorter:
     def _spill(self) -> None:
         for band, batch in self._cut(self._band_width):
             self._schema = batch.schema
-            content = memoryview(batch.serialize())
-            self._pieces[band].extend((self._scratch.tell(), len(content)))
+            content = memoryview(_CODEC.compress(plain := batch.serialize(), asbytes=True))
+            self._pieces[band].extend((self._scratch.tell(), len(content), len(plain)))
             while content:
                 content = content[self._scratch.write(content) :]
 
-    def _read(self, offset: int, size: int) -> pa.RecordBatch:
+    def _read(self, offset: int, size: int, plain_size: int) -> pa.RecordBatch:
         content = pa.allocate_buffer(size)
         self._scratch.seek(offset)
         self._scratch.readinto(content)
-        return pa.ipc.read_record_batch(content, self._schema)
+        return pa.ipc.read_record_batch(_CODEC.decompress(content, plain_size), self._schema)
 
     def _cut(self, width: int) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The held rows of each band of `width` keys. They are held no longer."""
