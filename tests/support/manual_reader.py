@@ -48,6 +48,8 @@ def write_inputs(folder, origin):
         if row != 7:  # a dead link
             picture = draw_picture(subject, next(iter(BACKDROPS)), row, "JPEG")
             origin.answers[f"/{row}.jpg"] = [reply(200, picture)]
+            (folder / "pictures" / subject).mkdir(parents=True, exist_ok=True)
+            (folder / "pictures" / subject / f"{row}.jpg").write_bytes(picture)
         rows.append(
             {
                 "url": f"{origin.url}/{row}.jpg",
