@@ -42,7 +42,7 @@ class Sorter:
         self._held_bytes = 0
         self._allocated_before = pa.total_allocated_bytes()
         self._schema = pa.schema([])
-        # By band, each piece's offset, size and plain size. Two billion rows make two million pieces.
+        # By band, each piece's offset and its two sizes. Two billion rows make two million pieces.
         self._pieces: dict[int, array[int]] = defaultdict(lambda: array("q"))
 
     def close(self) -> None:
