@@ -24,7 +24,8 @@ BLOCKS = {page: list(manual.blocks_of(page)) for page in manual.PAGES}
 WITH_EXAMPLES = [page for page in BLOCKS if any(block.language in RUN for block in BLOCKS[page])]
 OTHERS_FLAGS = {
     *("--catalog", "--cores", "--disk", "--idle-timeout", "--workspace"),  # TaskVine
-    "--delete",  # hf
+    *("--cpus-per-task", "--exclusive", "--mem"),  # SLURM
+    *("--delete", "--exclude"),  # hf
     "--distributor",  # img2dataset
     "--tokenizer",  # a benchmark
     "--train-data",  # open_clip

@@ -36,6 +36,7 @@ WORKER_VARIABLE = "FLOWDC_WORKER"
 
 _TICK = 0.25
 _EVICTION_PATIENCE = 3.0  # for the requests under way; the rest of a grace period is for the tar
+_RESCUE_PATIENCE = 60.0  # for its upload, during which no other task gets the partition
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +93,7 @@ class _Task:
             disk = DiskAllowance(folder.path, spec.disk, lambda: self._writer.tar_size)
             self._work = Batch(spec, self._partition, self._writer, disk, runtime, channel)
         self._stems: asyncio.Queue[str | None] = asyncio.Queue()  # None once we are to stop
-        self._is_stopped = False
+        self._is_stopped = self._has_begun_upload = False
         self._reporting, self._reach = Reporting(), Reach.UNKNOWN
         self._reported_at = self._read_at = self._next_host_report = 0.0
         self._worker_is_gone, self._is_evicted = is_evicted, False
@@ -121,11 +122,14 @@ class _Task:
         """Each worker has its own link to the destination, while all share the manager's."""
         if not (self._channel.grants_leases and self._writer.item_bytes) or self._is_stopped:
             return False
+        if self._has_begun_upload:  # and it has not got through
+            return False
         try:
             with tempfile.TemporaryDirectory(prefix="flowdc-evicted-") as scratch:
                 folder, hosts = WorkFolder(Path(scratch)), self._work.host_summaries()
                 if summary := await asyncio.to_thread(rescue.seal_copy, folder, hosts):
-                    await self._deliver(folder, summary, rescue.settings)
+                    async with asyncio.timeout(_RESCUE_PATIENCE):
+                        await self._deliver(folder, summary, rescue.settings)
                 if not folder.uploaded_mark.exists():
                     return False
                 files = rescue.uploaded_shard(folder)
@@ -227,4 +231,5 @@ class _Task:
         bytes_to_send = summary.tar_size if self._spec.disk and not uploads else 0
         self._channel.send(Sealed(bytes_to_send, wants_number=uploads))
         if uploads and (stem := await self._stems.get()):
+            self._has_begun_upload = True
             await asyncio.to_thread(upload, folder, numbered(summary, stem), settings)

@@ -84,7 +84,7 @@ class _Parser(argparse.ArgumentParser):
         known = list(self._option_string_actions)
         for word in () if self._subparsers else itertools.takewhile("--".__ne__, args or ()):
             flag = word.partition("=")[0]
-            if re.fullmatch(r"--\w[\w-]*", flag) and flag not in known:
+            if re.fullmatch(r"--\w[\w-]*", flag) and flag not in known and " " not in word:
                 close = difflib.get_close_matches(flag.replace("_", "-"), known, 1, cutoff=0.7)
                 hint = f"Did you mean {close[0]}?" if close else "--help lists the options."
                 raise InputError(f"There is no option {flag}. {hint}")

@@ -1,15 +1,13 @@
 """A loader inside a DataLoader that went through `accelerator.prepare`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flowdc.errors import InputError
 from flowdc.loaders.trainers.callers import ACCELERATE, Loop, caller
-
-if TYPE_CHECKING:
-    from flowdc.loaders.trainers.loader import Loader
+from flowdc.loaders.trainers.place import PlaceKeeper
 
 
-def begin_loop(loader: "Loader[Any]") -> Loop | None:
+def begin_loop(loader: PlaceKeeper[Any]) -> Loop | None:
     if (prepared := caller(ACCELERATE)) is None:
         return None
     if loader.world_size > 1:

@@ -10,7 +10,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from accelerate.data_loader import DataLoaderStateMixin
@@ -21,14 +21,12 @@ from transformers.trainer_callback import ExportableState, TrainerCallback
 
 from flowdc.errors import InputError
 from flowdc.loaders.trainers.callers import Loop
-
-if TYPE_CHECKING:
-    from flowdc.loaders.trainers.loader import Loader
+from flowdc.loaders.trainers.place import PlaceKeeper
 
 _IGNORED_LABEL = -100
 
 
-def attach(trainer: Any, loader_type: "type[Loader[Any]]") -> None:
+def attach(trainer: Any) -> None:
     if not hasattr(trainer, "_get_dataloader"):
         raise InputError(
             f"This {type(trainer).__name__} is not a Trainer of transformers, or of one that is "
@@ -39,14 +37,14 @@ def attach(trainer: Any, loader_type: "type[Loader[Any]]") -> None:
     def make(dataset: Any, *args: Any, is_training: bool = False, **options: Any) -> Any:
         if is_training:
             trainer.pop_callback(LoaderPlace)
-        if not isinstance(dataset, loader_type):
+        if not isinstance(dataset, PlaceKeeper):
             return make_own(dataset, *args, is_training=is_training, **options)
         return (_training_feed if is_training else _EvaluationFeed)(trainer, dataset)
 
     trainer._get_dataloader = make
 
 
-def _training_feed(trainer: Any, loader: "Loader[Any]") -> DataLoader[Any]:
+def _training_feed(trainer: Any, loader: PlaceKeeper[Any]) -> DataLoader[Any]:
     """To resume, the Trainer skips numbers of this DataLoader's sampler, which reads nothing."""
     args, length = trainer.args, loader._length()
     _agree_on_batch_size(trainer, loader)
@@ -64,7 +62,7 @@ def _training_feed(trainer: Any, loader: "Loader[Any]") -> DataLoader[Any]:
     )
 
 
-def _agree_on_batch_size(trainer: Any, loader: "Loader[Any]") -> None:
+def _agree_on_batch_size(trainer: Any, loader: PlaceKeeper[Any]) -> None:
     """The loader's batch size holds, unless the user seems to expect the Trainer's."""
     args, name = trainer.args, type(loader).__name__
     asked = args.per_device_train_batch_size
@@ -87,7 +85,7 @@ class _NextBatch(Dataset[Any]):
     """Any index gives the loader's next batch, so the Trainer's count of epochs and steps can
     lose none, even after a resume on other ranks."""
 
-    def __init__(self, trainer: Any, loader: "Loader[Any]") -> None:
+    def __init__(self, trainer: Any, loader: PlaceKeeper[Any]) -> None:
         self.loader, self._trainer = loader, trainer
         self.batches = self._epochs()
 
@@ -110,7 +108,7 @@ class LoaderPlace(TrainerCallback, ExportableState):  # type: ignore[misc]
     It takes no arguments, because the Trainer may make it anew from a checkpoint.
     """
 
-    _loader: "Loader[Any] | None" = None
+    _loader: PlaceKeeper[Any] | None = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         feed = parts["train_dataloader"]
@@ -164,7 +162,7 @@ class _EvaluationFeed(DataLoaderStateMixin):  # type: ignore[misc]
     """The Trainer gathers all ranks' results after each batch, and expects them equal in size.
     Ours may differ at the end, so this feed does the gathering, and each sample counts once."""
 
-    def __init__(self, trainer: Any, loader: "Loader[Any]") -> None:
+    def __init__(self, trainer: Any, loader: PlaceKeeper[Any]) -> None:
         self._trainer, self._loader = trainer, loader
         self.gradient_state = trainer.accelerator.gradient_state
 
@@ -217,7 +215,7 @@ class _EvaluationFeed(DataLoaderStateMixin):  # type: ignore[misc]
         return recursively_apply(gather, results)
 
 
-def _inputs(trainer: Any, loader: "Loader[Any]", batch: Any) -> Any:
+def _inputs(trainer: Any, loader: PlaceKeeper[Any], batch: Any) -> Any:
     """The model's arguments. A list is of samples, and anything else is packed already."""
     collator = trainer.data_collator
     if not isinstance(batch, list):

@@ -9,13 +9,11 @@ or repeat batches:
 - It restores none after `estimated_stepping_batches` has set the loaders up.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flowdc.errors import InputError
 from flowdc.loaders.trainers.callers import Loop, caller, callers
-
-if TYPE_CHECKING:
-    from flowdc.loaders.trainers.loader import Loader
+from flowdc.loaders.trainers.place import PlaceKeeper
 
 _LOOPS = ("lightning.pytorch.loops.", "pytorch_lightning.loops.")
 _FETCHERS = tuple(f"{package}fetchers" for package in _LOOPS)
@@ -29,7 +27,7 @@ def restore() -> None:
             _restore_loaders(trainer, fetcher.combined_loader.flattened)
 
 
-def begin_loop(loader: "Loader[Any]") -> Loop | None:
+def begin_loop(loader: PlaceKeeper[Any]) -> Loop | None:
     if (fetcher := caller(_FETCHERS)) is None:
         return None
     given = fetcher.combined_loader.flattened
@@ -71,7 +69,7 @@ def _restore_loaders(trainer: Any, given: list[Any]) -> None:
     states.clear()
 
 
-def _take_epoch(loader: "Loader[Any]", fit_loop: Any) -> None:
+def _take_epoch(loader: PlaceKeeper[Any], fit_loop: Any) -> None:
     """For a loader that is made anew for each epoch, or whose place the checkpoint lacks."""
     epochs, batches = fit_loop.epoch_progress.current, fit_loop.epoch_loop.batch_progress
     is_within_epoch = epochs.started > epochs.processed and batches.current.ready > 0

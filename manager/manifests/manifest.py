@@ -115,6 +115,11 @@ class Manifest:
         log.debug("Opened %s: %s, kind %s, %s", self.name, self.columns, self.kind, self.notes)
 
     @property
+    def is_literal(self) -> bool:
+        """Whether it is read by the rules of the first two releases, which a plan must repeat."""
+        return bool(self._asked.literal)
+
+    @property
     def reading(self) -> dict[str, Any]:
         """For the dataset to store. It is complete once the files have been read."""
         return Reading(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from flowdc.locations import ON_DISK, parse_location
 from flowdc.manager.manifests.sizes import text_bytes
-from flowdc.urls import MAX_URL_LENGTH
+from flowdc.urls import MAX_URL_LENGTH, parse_url
 
 NO_HOST = 0
 
@@ -80,7 +80,8 @@ def _by_pattern(urls: pa.Array) -> pa.Array:
 class HostNumbers:
     """Numbers the hosts as they appear."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, web_only: bool = False) -> None:
+        self._parse = parse_url if web_only else parse_location
         self._numbers: dict[str | None, int] = {None: NO_HOST}
         self._by_plain_start: dict[bytes, int] = {}
 
@@ -94,7 +95,7 @@ class HostNumbers:
             if plain:
                 host: str | None = start[start.index(b":") + 3 : -1].decode()
             else:
-                url = parse_location(start.decode(errors="replace"))
+                url = self._parse(start.decode(errors="replace"))
                 host = url.origin.host if url else None
             numbers[place] = number = self._numbers.setdefault(host, len(self._numbers))
             if plain:

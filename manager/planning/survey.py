@@ -57,7 +57,7 @@ def take_survey(
 ) -> Survey:
     """Also writes each row's host number to `row_hosts` as int32, and its URL to `duplicates`."""
     columns = manifest.columns
-    numbers = HostNumbers()
+    numbers = HostNumbers(web_only=manifest.is_literal)
     host_rows = np.zeros(1, np.int64)
     labels = _Labels(manifest)
     schemes: Counter[str] = Counter()

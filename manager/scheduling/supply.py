@@ -20,10 +20,8 @@ from flowdc.settings.run import DEFAULT_WORKERS
 
 _SHORTEST_PERIOD, _LONGEST_PERIOD = 2.0, 30.0  # between two questions to the scheduler
 _FULL_FOR = 15.0  # longer than a trial of more leases, which makes every worker busy
-# These limits hold for all workers together, so further workers would only wait.
-_FIXED_BOUNDS = set(HostBound) - {
-    *(HostBound.SEARCH, HostBound.REFUSALS, HostBound.QUEUE, HostBound.WORKER)
-}
+# The other limits hold for all workers together, so further workers would only wait.
+_OPEN_BOUNDS = {HostBound.SEARCH, HostBound.REFUSALS, HostBound.QUEUE, HostBound.WORKER}
 
 
 def workers_that_help(busy: int, ready: int, behind: int, is_full: bool) -> int:
@@ -149,7 +147,8 @@ class WorkerSupply:
         # Partitions of many hosts can all run at once, unless they wait for each other's leases.
         ready = 0 if stalled[None] else queued.pop(None, 0)
         ready += sum(task.worker is None for task in tasks)
-        untouched = len(queued) - len(queued.keys() & {task.partition.main_host for task in tasks})
-        fixed = (host.name for host in progress.hosts if host.bound in _FIXED_BOUNDS)
+        untouched = len(queued.keys() - {task.partition.main_host for task in tasks})
+        # A host whose bound is not known yet may turn out to have such a limit.
+        fixed = (host.name for host in progress.hosts if host.bound not in _OPEN_BOUNDS)
         behind = stalled.total() + sum(queued.values()) - untouched
         return ready + untouched, behind - sum(stalled[h] + queued.get(h, 0) for h in fixed)

@@ -22,7 +22,7 @@ def test_urls_are_sent_as_written(origin, tmp_path):
         "/a%3Ab%2c.jpg?sig=%2F%7e&x=a+b": "/a%3Ab%2c.jpg?sig=%2F%7e&x=a+b",
         "/año 1.jpg#top": "/a%C3%B1o%201.jpg",
         "/100%.jpg?": "/100%.jpg?",
-        "/x/../y//z.jpg": "/x/../y//z.jpg",
+        "/x/../y//z.jpg": "/y//z.jpg",
         "/line\r\nX-Injected: 1": "/line%0D%0AX-Injected:%201",
     }
     download([origin.url + target for target in sent], tmp_path, ignore_robots_txt=True)

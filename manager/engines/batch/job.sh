@@ -55,9 +55,11 @@ unpack_environment() {
 
 # The job must outlast its tasks, which hand their open shards to the manager.
 leave() {
+    trap '' TERM INT # a scheduler signals every process, and so might end the commands below
     kill "$worker" 2>/dev/null
     for _ in {1..480}; do
-        readlink /proc/[0-9]*/cwd | grep -qF "$scratch/workspace/task" || break
+        # The worker moves its tasks' folders to a trash folder, and then deletes them.
+        readlink /proc/[0-9]*/cwd | grep -qF "$scratch/workspace/" || break
         sleep 0.25
     done
     kill -KILL -- "-$worker" 2>/dev/null # it can hang when it is told to leave

@@ -15,7 +15,7 @@ def test_a_connection_that_says_nothing_does_not_hang_the_run(tmp_path, monkeypa
     password = str(credentials.password_file(None, tmp_path))
     tls = [str(path) for path in credentials.key_and_certificate(tmp_path)]
     setup = vine.Setup([0], str(tmp_path / "info"), password, tls, 1, 0, __file__)
-    task = vine.Submission("t", "{}", __file__, {}, None, "true", None, False, None, 1, 100, 1)
+    task = vine.Submission("t", "{}", __file__, {}, None, "true", None, None, None, 1, 100, 1)
     notices = []
 
     async def scenario():

@@ -70,7 +70,7 @@ def test_a_sample_of_everything_is_exact(estimate, origin, tmp_path):
 def test_only_the_sample_is_fetched(estimate, origin):
     answers = [reply(200, row.to_bytes(1000)) for row in range(5000)]
     text = estimate(answers, "--sample", "20", "--allow-private")
-    assert len(origin.requests) == len(origin.seen) == 20 + 1
+    assert len(origin.requests) == len(origin.seen) == 20 + 2  # robots.txt and tdmrep.json
     assert "Bytes 5.0 MB (4." in text and "Dead links 0.0% (0.0% to 1" in text
 
 
@@ -107,7 +107,7 @@ def test_the_address_rules_hold(estimate, origin):
 def test_a_slow_sample_is_cut_short_and_gives_the_time(estimate, origin, monkeypatch):
     monkeypatch.setattr(trial, "PATIENCE", 0.5)
     flags = ["--allow-private", "--sample", "500", "--max-rate", "*=2"]
-    text = estimate([KILOBYTE] * 7500, *flags)
+    text = estimate([KILOBYTE] * 7500, *flags, "--ignore-robots-tag", "tdm-reservation")
     assert re.search(rf"Time about 1h \d\dm, at the rate allowed for {origin.host}", text)
     assert len(origin.requests) < 250 and "held them back" in text
 

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from flowdc.cli import main
 from flowdc.errors import DatasetError, InputError
 from flowdc.format.ledger import DUPLICATE_HINT, FOLDER_HINT, LABEL_HINT, NO_CLASS, ROW_FIELDS
+from flowdc.locations import parse_location
 from flowdc.manager.dataset.plan import PlannedPartition, load_plan, partition_path
 from flowdc.manager.manifests import sizes as row_sizes
 from flowdc.manager.manifests import tables
@@ -27,7 +28,7 @@ from flowdc.manager.planning import (
     survey,
 )
 from flowdc.manager.planning import partitions as partition_files
-from flowdc.urls import MAX_URL_LENGTH, parse_url
+from flowdc.urls import MAX_URL_LENGTH
 from tests.support.manifests import A, B, planned
 
 
@@ -105,14 +106,16 @@ def test_the_standard_grouping_mixes_evenly_by_its_seed(tmp_path):
 
 
 PIECES = ["http://", "HTTPS://", "ftp://", "a.b", "ñ", "[::1]", ":80", ":8", "u:p@", *"/?#\\ \n"]
+PIECES += ["s3://", "bucket", "file://", "./", ".jpg"]
 
 
 @given(st.lists(st.lists(st.sampled_from(PIECES), max_size=5).map("".join), max_size=30))
 def test_hosts_are_those_that_the_worker_will_see(reused, texts):
     urls = [A, None, A + "x" * MAX_URL_LENGTH, *texts, *(f" http://{text}" for text in texts)]
     plan, partitions = planned(pa.table({"url": urls}), reused)
-    hosts = [url.origin.host if url else None for url in map(parse_url, urls)]
-    assert rows_of(partitions).select(["url", "host"]).to_pydict() == {"url": urls, "host": hosts}
+    rows = rows_of(partitions)  # a text that joins URLs has become several
+    hosts = [url and url.origin.host for url in map(parse_location, rows["url"].to_pylist())]
+    assert rows["host"].to_pylist() == hosts and len(rows) >= len(urls)
     assert plan.invalid_urls == hosts.count(None)
 
 
@@ -280,7 +283,7 @@ def test_large_rows_make_smaller_partitions_however_they_are_read(tmp_path, monk
     assert all(len(p) == 1 or sum(map(len, p["notes"].to_pylist())) < 100_000 for p in partitions)
     assert "fewer than --chunk-size" in plan.notices[0]
     monkeypatch.setattr(sorter, "MEMORY_BYTES", 20_000)
-    monkeypatch.setattr(sorter, "_BANDS", 2)
+    monkeypatch.setattr(sorter, "_MOST_BANDS", 2)
     for module in (tables, row_sizes):
         monkeypatch.setattr(module, "BATCH_ROWS", 7)
     assert planned(table, tmp_path, chunk_size=100, grouping=grouping) == in_memory

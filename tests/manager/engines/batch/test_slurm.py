@@ -67,7 +67,8 @@ def test_a_manifest_of_paths_needs_no_web(slurm, tmp_path):
 def test_workers_are_replaced_and_keep_their_rows_however_their_jobs_end(slurm, tmp_path):
     with contextlib.ExitStack() as stack:
         web = Web(stack, tmp_path, hosts=4, rows_each=1500)
-        manager = web.site.start(BATCH, "--workers=2", "--batch-options", "--time=9", *web.flags)
+        options = "--time=9 --mem=2100M"  # room for two tasks, so four hosts need both workers
+        manager = web.site.start(BATCH, "--workers=2", "--batch-options", options, *web.flags)
         gone = set()
 
         def next_workers():
