@@ -37,7 +37,8 @@ _BUCKET_MEMORY = 4 << 20  # a larger one goes to disk
 _DRAW = r"""
     SELECT ('0x' || md5({salt} || coalesce('group ' || name, siblings, original))[:12])::BIGINT,
            hash(original), hash(digest), hash(siblings)
-    FROM (SELECT *, regexp_replace(nullif(trim(grouping::VARCHAR), ''), '^(-?\d+)\.0+$', '\1') name
+    FROM (SELECT *, regexp_replace(nullif(trim(grouping::VARCHAR), ''), '^(-?\d+)\.0+$', '\1')
+                    AS name
           FROM facts)
 """
 

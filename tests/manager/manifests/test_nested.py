@@ -73,7 +73,8 @@ def test_other_items_are_named_and_can_be_chosen():
 
 def test_an_object_of_items_gives_a_row_for_each():
     views = [{"front": A, "back": B, "license": LICENCE}, {"back": C}, None]
-    table = pa.table({"views": views})
+    fields = pa.struct(dict.fromkeys(views[0], pa.string()))  # older Arrow would sort them
+    table = pa.table({"views": pa.array(views, fields)})
     rows = table_of(table).to_pydict()
     assert rows["views.front+back"] == urls_of(table, url_col="views") == [A, B, C, None]
     assert rows["views.field"] == ["front", "back", "back", None]

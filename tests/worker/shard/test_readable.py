@@ -68,7 +68,7 @@ def stored_picture(body):
 
 @pytest.mark.parametrize("name", ["jpeg", "png", "avif", "tiff", "bmp", "jpeg2000", "ppm", "ico"])
 def test_a_picture_that_pillow_reads_is_untouched(name):
-    assert stored_picture(body := image_bytes(format=name)) is body
+    assert stored_picture(body := image_bytes(size=(16, 16), format=name)) is body
 
 
 JPEG = image_bytes()
