@@ -1,5 +1,6 @@
 """A byte-bounded cache in memory."""
 
+import os
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -22,7 +23,7 @@ class DataStore:
         self.max_bytes = max_bytes
         self.used_bytes = self.hits = self.misses = 0
         self._entries: dict[Hashable, bytes] = {}
-        self._lock = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -39,20 +40,17 @@ class DataStore:
 
     def discard(self, is_stale: Callable[[Any], bool]) -> None:
         """Make room by dropping the entries with such keys."""
-        if self._lock.acquire(timeout=1):  # a forked child may have inherited it held
-            try:
-                for key in list(filter(is_stale, self._entries)):
-                    self.used_bytes -= len(self._entries.pop(key)) + _ENTRY_OVERHEAD
-            finally:
-                self._lock.release()
+        with self._lock:
+            for key in list(filter(is_stale, self._entries)):
+                self.used_bytes -= len(self._entries.pop(key)) + _ENTRY_OVERHEAD
 
     def put(self, key: Hashable, content: bytes) -> None:
-        # Never wait: a forked child may have inherited the lock held.
-        if not self._lock.acquire(blocking=False):
-            return
-        try:
+        with self._lock:
             used = self.used_bytes + len(content) + _ENTRY_OVERHEAD
             if used <= self.max_bytes and key not in self._entries:
                 self._entries[key], self.used_bytes = content, used
-        finally:
-            self._lock.release()
+
+    @property
+    def _lock(self) -> threading.Lock:
+        """One for each process, as a forked child may have inherited its parent's held."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())

@@ -69,7 +69,7 @@ def test_hugging_face_loads_the_folder_as_it_is(tmp_path, layout):
 
 @pytest.mark.slow
 def test_hugging_face_loads_json_whose_first_values_are_null(tmp_path):
-    datasets = pytest.importorskip("datasets")
+    datasets = pytest.importorskip("datasets", "4.7")  # the first with the feature Json
     notes = [None] * 9 + ["late"] + [None] * 9
     make_dataset(tmp_path / "in", [PICTURE] * 19, columns={"note": notes}, chunk_size=20)
     flowdc.export(tmp_path / "in", tmp_path / "out", format="img2dataset", quiet=True)

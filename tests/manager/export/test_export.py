@@ -109,6 +109,7 @@ def test_the_img2dataset_format_has_its_fields(source, items, tmp_path):
     line = pq.read_table(out / "00000.parquet").sort_by("key").to_pylist()[1]
     assert fields.items() <= line.items() and line["manifest_width"] == 1
     assert json.loads((out / "00001_stats.json").read_text())["status_dict"] == {"success": 19}
+    pytest.importorskip("datasets", "4.7")  # the first with the feature Json
     assert len(load(out, tmp_path)["train"]) == len(STORED)
 
 
