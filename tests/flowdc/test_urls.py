@@ -45,9 +45,9 @@ def test_an_overlong_url_is_unusable():
     assert parse_url("http://a/" + "x" * MAX_URL_LENGTH) is None
 
 
-@given(st.text(st.characters(codec="utf-8", exclude_characters="#%.")))
+@given(st.text(st.characters(codec="utf-8", exclude_characters="#%")))
 def test_a_target_is_encoded_exactly_once(path):
-    url = parse_url(f"http://a/{path}x")
-    assert unquote(url.target) == f"/{path}x"
+    url = parse_url(f"http://a/{path}.", keeps_dots=True)
+    assert unquote(url.target) == f"/{path}."
     assert all(" " < character < "\x7f" for character in url.target)
-    assert parse_url(str(url)) == url
+    assert parse_url(str(url), keeps_dots=True) == url

@@ -61,7 +61,8 @@ def test_every_reader_loses_just_the_removed_samples(folder, monkeypatch):
     streams = [DataStream(dataset, 2, **way) for way in ways]
     heads = [rows_of(flat(islice(stream, 1))) for stream in streams]
     pickled = pickle.dumps(dataset)
-    look_every(1000, monkeypatch)
+    # Only this pause: the others would also reach `dataset`, for which threads are still reading.
+    monkeypatch.setattr(changes, "_FOLDER_PAUSE", 1000)
     unaware = ShardDataset(folder)  # it finds out only as its reads fail
 
     order = rows_of(before)

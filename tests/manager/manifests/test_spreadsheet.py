@@ -61,11 +61,14 @@ def test_several_sheets_of_urls_need_a_choice(read):
     assert read(book, sheet="test") == {"url": [C, A]}
 
 
-@pytest.mark.parametrize("cell", ["XFD100000", "CU1000000"])
-def test_a_stray_cell_far_away_is_refused_before_it_fills_memory(read, cell):
+# The oldest python-calamine has no limit of its own, and meets ours.
+@pytest.mark.parametrize(
+    ("cell", "limit"), [("XFD100000", "(limit|800.0 MB)"), ("CU1000000", "800.0 MB")]
+)
+def test_a_stray_cell_far_away_is_refused_before_it_fills_memory(read, cell, limit):
     book = workbook(Photos=PHOTOS)
     book["Photos"][cell] = "x"
-    with pytest.raises(InputError, match=r"(limit|800\.0 MB).*stray value"):
+    with pytest.raises(InputError, match=f"{limit}.*stray value"):
         read(book)
 
 

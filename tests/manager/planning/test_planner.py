@@ -115,7 +115,10 @@ def test_hosts_are_those_that_the_worker_will_see(reused, texts):
     plan, partitions = planned(pa.table({"url": urls}), reused)
     rows = rows_of(partitions)  # a text that joins URLs has become several
     hosts = [url and url.origin.host for url in map(parse_location, rows["url"].to_pylist())]
-    assert rows["host"].to_pylist() == hosts and len(rows) >= len(urls)
+    assert rows["host"].to_pylist() == hosts
+    single = [url for url in urls if not url or url.count("://") < 2]
+    planned_urls = iter(rows["url"].to_pylist())
+    assert all(url in planned_urls for url in single)  # unchanged, and in their order
     assert plan.invalid_urls == hosts.count(None)
 
 
