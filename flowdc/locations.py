@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from flowdc.urls import MAX_URL_LENGTH, Origin, Url, parse_url
 
+SCHEMES = ("http", "https", "s3", "file")
 DISK = Origin("file", "(disk)", "(disk)", None)  # no web host can have this name
 
 # These patterns are for both Python and Arrow, and match from a cell's start.

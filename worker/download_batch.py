@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from flowdc.format.outcomes import Reason, Rejected
-from flowdc.locations import DISK, parse_location
+from flowdc.locations import DISK, SCHEMES, parse_location
 from flowdc.parc import Reading
 from flowdc.protocol.bandwidth import GrantBytes, WantBytes
 from flowdc.protocol.messages import FromManager, FromTask
@@ -182,6 +182,6 @@ _DUPLICATE = Rejected(Reason.DUPLICATE, "an earlier row has this URL")
 
 def _why_invalid(text: str | None) -> Rejected:
     scheme, separator, _ = (text or "").strip().lower().partition("://")
-    if separator and scheme.isalnum() and scheme not in ("http", "https", "s3", "file"):
+    if separator and scheme.isalnum() and scheme not in SCHEMES:
         return Rejected(Reason.INVALID_URL, f"the scheme {scheme[:20]}:// is not supported")
     return Rejected(Reason.INVALID_URL, "not a usable URL or path")

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import hashlib
 import logging
 import sys
 import time
@@ -13,6 +12,7 @@ from flowdc.format.outcomes import Reason, Rejected
 from flowdc.parc import Request
 from flowdc.protocol.task_spec import TaskSpec
 from flowdc.urls import Url, without_html_escapes
+from flowdc.worker.hashes import expect_hash, hash_mismatch
 from flowdc.worker.hosts.bandwidth import Meter
 from flowdc.worker.hosts.dispatcher import Dispatcher
 from flowdc.worker.hosts.job import Job
@@ -25,7 +25,7 @@ from flowdc.worker.http.robots import ROBOTS_SIZE
 from flowdc.worker.pools import Pools
 from flowdc.worker.process.runtime import Runtime
 from flowdc.worker.rows import Rows
-from flowdc.worker.shard.items import processed, published_hash
+from flowdc.worker.shard.items import processed
 from flowdc.worker.shard.partition import Partition
 from flowdc.worker.shard.readable import readable
 from flowdc.worker.shard.writer import Item
@@ -135,13 +135,11 @@ class Fetcher:
             if request.is_canary:
                 await self._fetch_canary(transfer, receiver)
                 return
-            hashes, wanted = self._partition.hashes, None
-            if hashes and job.position >= 0 and (wanted := published_hash(hashes[job.position])):
-                receiver.digests.append(hashlib.new(wanted[0], usedforsecurity=False))
+            wanted = expect_hash(self._partition.hashes, job.position, receiver)
             is_robots = job.robots_of is not None
             answer = await self._download(transfer, job, receiver, job.first_url)
-            if answer.content_type and wanted:
-                _check_hash(answer, wanted, receiver.digests[1].hexdigest())
+            if answer.content_type and (failure := hash_mismatch(wanted, receiver)):
+                answer.failure, answer.content_type = failure, ""
             self._report(transfer, answer, receiver)
             if answer.content_type:
                 item = Item(receiver.body(), answer.content_type, answer.digest)
@@ -299,10 +297,3 @@ def _may_lack_parameters(answer: Answer) -> bool:
         return False
     is_page = answer.failure.reason in (Reason.ERROR_PAGE, Reason.EMPTY_BODY)
     return is_page or answer.http_status in (400, 401, 403, 404, 410, 422, 500)
-
-
-def _check_hash(answer: Answer, wanted: tuple[str, str], found: str) -> None:
-    """`wanted` is the name of a hash function, and the manifest's value."""
-    if found != wanted[1]:
-        answer.failure = Rejected(Reason.HASH_MISMATCH, f"its {wanted[0]} is {found}")
-        answer.content_type = ""

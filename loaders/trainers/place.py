@@ -1,5 +1,6 @@
 """What the shard stream and the token loader have in common: a place, kept right in any loop."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
@@ -30,8 +31,8 @@ class PlaceKeeper(IterableDataset[Any], Generic[Place]):
         self._made_in_worker = get_worker_info() is not None
 
     @property
-    def world_size(self) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def world_size(self) -> int: ...
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of `epoch`. In the middle of that very epoch, the place is kept."""
@@ -90,32 +91,32 @@ class PlaceKeeper(IterableDataset[Any], Generic[Place]):
 
     # What a subclass provides.
 
-    def _batches(self) -> Iterator[Any]:
-        raise NotImplementedError
+    @abstractmethod
+    def _batches(self) -> Iterator[Any]: ...
 
     def _length(self) -> int | None:
         """The batches in every epoch, if that is known exactly."""
         return None
 
-    def _place(self) -> Place:
-        raise NotImplementedError
+    @abstractmethod
+    def _place(self) -> Place: ...
 
-    def _checkpoint(self, place: Place) -> dict[str, Any]:
-        raise NotImplementedError
+    @abstractmethod
+    def _checkpoint(self, place: Place) -> dict[str, Any]: ...
 
-    def _load(self, state_dict: Mapping[str, Any]) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _load(self, state_dict: Mapping[str, Any]) -> None: ...
 
     def _load_between_loops(self, state_dict: Mapping[str, Any]) -> None:
         """Load a checkpoint that was saved after a trainer's epoch."""
         self._load(state_dict)
 
+    @abstractmethod
     def _to_start(self) -> None:
         """Go to where an evaluation of all the data begins."""
-        raise NotImplementedError
 
-    def _set_epoch(self, epoch: int) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _set_epoch(self, epoch: int) -> None: ...
 
     def _model_inputs(self, batch: Any) -> Any:
         """A batch under the names that the models of transformers take."""

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from flowdc.errors import InputError
 from flowdc.format.names import Kind
-from flowdc.locations import PATH, SOURCE_URL
+from flowdc.locations import PATH, SCHEMES, SOURCE_URL
 
 UrlTest = Callable[[str], bool]
 
@@ -42,7 +42,7 @@ SUFFIXES: dict[Kind, str] = {
 }
 _KIND_OF_SUFFIX = {suffix: kind for kind, words in SUFFIXES.items() for suffix in words.split()}
 _CLEAR_MAJORITY = 0.9
-_SCHEMES = ("http://", "https://", "s3://", "file://")
+_SCHEMES = [f"{scheme}://" for scheme in SCHEMES]
 _SUPPORTED = "http(s)://, s3://, file:// or a path"
 
 

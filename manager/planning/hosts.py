@@ -34,9 +34,7 @@ def _starts(urls: pa.Array) -> pa.Array:
 
     They are bytes, as nothing makes a parquet file's text valid UTF-8.
     """
-    urls = urls.fill_null("") if urls.null_count else urls
-    if not any(pc.all(pc.starts_with(urls, start)).as_py() for start in ("https://", "http://")):
-        urls = _with_one_start_for_paths(urls)
+    urls = _with_one_start_for_paths(urls.fill_null("") if urls.null_count else urls)
     offsets, content = text_bytes(urls)
     lengths = np.diff(offsets)
     firsts = content[offsets[:-1][lengths > 0]]

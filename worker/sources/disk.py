@@ -1,7 +1,6 @@
 """Reads a task's rows that lie on disk. A disk is no host, so nothing here is paced or retried."""
 
 import asyncio
-import hashlib
 import os
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -10,10 +9,10 @@ from dataclasses import dataclass
 from flowdc.format.outcomes import Reason, Rejected
 from flowdc.protocol.task_spec import TaskSpec
 from flowdc.settings.sources import AllowedSources
+from flowdc.worker.hashes import expect_hash, hash_mismatch
 from flowdc.worker.hosts.job import Job
 from flowdc.worker.http.content import identify
 from flowdc.worker.http.receiving import Receiver
-from flowdc.worker.shard.items import published_hash
 from flowdc.worker.shard.writer import Item
 from flowdc.worker.single_download import check_end
 from flowdc.worker.sources.files import Files, failure_of
@@ -97,8 +96,7 @@ class DiskReader:
     async def _take(self, job: Job, opened: _Opened) -> None:
         receiver = self._new_receiver()
         try:
-            if wanted := published_hash(self._hashes[job.position] if self._hashes else None):
-                receiver.digests.append(hashlib.new(wanted[0], usedforsecurity=False))
+            wanted = expect_hash(self._hashes, job.position, receiver)
             receiver.expect(opened.size)
             receiver.add(opened.content)
             while left := opened.size - receiver.size:
@@ -108,8 +106,8 @@ class DiskReader:
             body, name = receiver.body(), job.url.target.replace("?", "%3F")
             content_type = identify(body, self._kind, name, name)
             await check_end(body, content_type, is_framed=True)
-            if wanted and (found := receiver.digests[1].hexdigest()) != wanted[1]:
-                raise Rejected(Reason.HASH_MISMATCH, f"its {wanted[0]} is {found}")
+            if failure := hash_mismatch(wanted, receiver):
+                raise failure
             await self._store(job, Item(body, content_type, receiver.digests[0].hexdigest()))
         except Exception as error:
             self._on_error(job, error)
