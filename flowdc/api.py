@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 import pyarrow as pa
 
@@ -28,14 +28,26 @@ from flowdc.manager.planned_dataset import planned_dataset
 from flowdc.manager.planning.notices import notices_of
 from flowdc.manager.status import DatasetStatus
 from flowdc.manager.steering import control_run
-from flowdc.options import ControlKeywords, ExportKeywords, Options
-from flowdc.settings.loading import make_settings
+from flowdc.options import (
+    AnnotateKeywords,
+    ControlKeywords,
+    ExportKeywords,
+    Options,
+    RecheckKeywords,
+    RecipeKeywords,
+)
+from flowdc.settings.curating import AnnotateSettings, RecipeSettings
+from flowdc.settings.export import ExportSettings
+from flowdc.settings.loading import command_settings, make_settings
 from flowdc.settings.manifest import ESTIMATE_SAMPLE
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from flowdc.manager.annotate.recheck import Recheck
+    from flowdc.manager.annotate.run import Annotation
     from flowdc.manager.export.record import Export
+    from flowdc.manager.recipe import WrittenRecipe
 
 Location = str | os.PathLike[str]
 ManifestSource: TypeAlias = "Location | pa.Table | pd.DataFrame"
@@ -148,11 +160,62 @@ def export(
     """Make a new dataset at `output` from the one at `dataset`, or go on with that export.
 
     `options` are the flags of `flowdc export`, such as `image_size=224` or `shuffle=True`.
+    `only` and `except_` map a column to a file, or to the values themselves.
     """
-    from flowdc.manager.export.request import make_export_settings
     from flowdc.manager.export.run import run_export
+    from flowdc.manager.manifests.plain_tables import saved_lists
 
-    return run_export(dataset, output, make_export_settings(config, options), progress)
+    with saved_lists(options, "only", "except_") as given:
+        settings = command_settings(ExportSettings, "export", config, given)
+        return run_export(dataset, output, settings, progress)
+
+
+def annotate(
+    output: Location,
+    *,
+    table: "ManifestSource | None" = None,
+    function: Location | Callable[..., Any] | None = None,
+    config: Location | None = None,
+    progress: Callable[[Progress], object] | None = None,
+    **options: Unpack[AnnotateKeywords],
+) -> "Annotation":
+    """Add the columns of a `table`, of a `function`, or with `images=True` of the pictures.
+
+    `function` is "FILE:NAME", or a function or a class itself. It takes a list of decoded samples,
+    and returns a dict of columns. If it raises, the result's `problems` say where.
+    """
+    from flowdc.manager.annotate import run
+
+    settings = command_settings(AnnotateSettings, "annotate", config, options)
+    return run.annotate(output, table, function, settings, progress)
+
+
+def recipe(
+    dataset: Location,
+    file: Location,
+    *,
+    config: Location | None = None,
+    progress: Callable[[Progress], object] | None = None,
+    **options: Unpack[RecipeKeywords],
+) -> "WrittenRecipe":
+    """Write the .parquet `file` from which `download` rebuilds a dataset or an export."""
+    from flowdc.manager.recipe import make_recipe
+
+    settings = command_settings(RecipeSettings, "recipe", config, options)
+    return make_recipe(dataset, file, settings, progress)
+
+
+def recheck(
+    output: Location,
+    *,
+    config: Location | None = None,
+    progress: Callable[[Progress], object] | None = None,
+    **options: Unpack[RecheckKeywords],
+) -> "Recheck":
+    """Ask the hosts again for the stored items, and record their answers as a column."""
+    from flowdc.manager.annotate import recheck as rechecking
+
+    return rechecking.recheck(output, config, options, progress)
 
 
 def report(output: Location, file: Location | None = None) -> Path:

@@ -43,6 +43,11 @@ def trim_startup() -> None:
         sys.meta_path.insert(0, _WithoutPandas())
 
 
+def allow_pandas() -> None:
+    """Before a user's code runs in such a process."""
+    sys.meta_path[:] = [f for f in sys.meta_path if not isinstance(f, _WithoutPandas)]
+
+
 class _WithoutPandas:
     """pyarrow imports pandas wherever it can, which takes longer than many a partition."""
 

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, get_args, get_origin
 
 from flowdc.settings import Settings
+from flowdc.settings.curating import AnnotateSettings, RecheckSettings, RecipeSettings
 from flowdc.settings.export import ExportSettings
 from flowdc.settings.limits import SteerableOptions
 from flowdc.settings.option import Option
@@ -18,6 +19,9 @@ _MODELS = {
     "Options": Settings,
     "ControlKeywords": SteerableOptions,
     "ExportKeywords": ExportSettings,
+    "AnnotateKeywords": AnnotateSettings,
+    "RecipeKeywords": RecipeSettings,
+    "RecheckKeywords": RecheckSettings,
 }
 
 
@@ -41,6 +45,8 @@ def _accepted(field: dataclasses.Field[Any]) -> Any:
         limit = get_args(stored)[1]
         by_host = Mapping[str, limit | str] | Sequence[str] | None  # type: ignore[valid-type]
         return by_host | limit if option.host_is_optional else by_host
+    if option.is_by_column:
+        return Mapping[str, Any] | Sequence[str] | None
     if list[str] in (stored, *get_args(stored)):
         words = Sequence[text] | text | None
         return words | bool if bool in get_args(stored) else words
@@ -55,3 +61,6 @@ def _keywords(name: str) -> Any:
 Options: Any = _keywords("Options")
 ControlKeywords: Any = _keywords("ControlKeywords")
 ExportKeywords: Any = _keywords("ExportKeywords")
+AnnotateKeywords: Any = _keywords("AnnotateKeywords")
+RecipeKeywords: Any = _keywords("RecipeKeywords")
+RecheckKeywords: Any = _keywords("RecheckKeywords")

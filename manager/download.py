@@ -6,7 +6,10 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from flowdc.format.added_columns import RECHECK
+from flowdc.format.ledger import RECIPE_DIGEST
 from flowdc.manager.dataset.run_record import EngineName, RunRecord
+from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.engines.batch.pool import worker_pool
 from flowdc.manager.engines.batch.schedulers import check_cluster
 from flowdc.manager.planned_dataset import planned_dataset
@@ -17,12 +20,13 @@ from flowdc.manager.planning.sources import (
 )
 from flowdc.manager.removal import pass_on_takedowns
 from flowdc.manager.report.flags import flags_of
+from flowdc.manager.rot import count_verdicts
 from flowdc.manager.run import OnProgress, run_stages
 from flowdc.manager.status import DatasetStatus, status_of
 from flowdc.manager.steering import resumed_run
 from flowdc.proxies import Proxies
 from flowdc.settings import Settings
-from flowdc.text import printable
+from flowdc.text import printable, some_of
 
 
 def run_download(
@@ -33,6 +37,7 @@ def run_download(
     on_progress: OnProgress | None = None,
     *,
     audits: bool = True,
+    is_recheck: bool = False,
 ) -> DatasetStatus:
     """What has been fetched is kept before KeyboardInterrupt, or the callback's error, goes on."""
     if engine == "local":  # a config may be for both engines
@@ -44,7 +49,8 @@ def run_download(
     check_header_commands(settings)
     settings = with_path_base(source, settings)
     with planned_dataset(source, output, settings, engine) as planned:
-        writer = planned.writer
+        writer, planned.writer.is_recheck = planned.writer, is_recheck
+        stored = {shard.stem for shard in writer.shards.summaries()}
         if settings.dry_run:
             status = status_of(writer.dataset, writer.shards.summaries(), [])
         else:
@@ -64,7 +70,22 @@ def run_download(
             print(*exports.lines_on_exports(), sep="\n", file=sys.stderr)
         if exports.problems:
             status = status_of(writer.dataset, writer.shards.summaries(), exports.problems)
-    return dataclasses.replace(status, changes=planned.changes)
+    is_copy = writer.info.columns.hash == RECIPE_DIGEST and not (is_recheck or settings.dry_run)
+    return dataclasses.replace(
+        status,
+        changes=planned.changes,
+        recipe=count_verdicts(writer.dataset) if is_copy else None,
+        warnings=status.warnings + _unannotated(writer, stored) * (not settings.dry_run),
+    )
+
+
+def _unannotated(writer: Writer, earlier: set[str]) -> list[str]:
+    """`earlier` are the stems that the dataset had before this run."""
+    origins = {column.origin for column in writer.info.column_files} - {RECHECK}
+    new = (s for s in writer.shards.summaries() if not (s.stem in earlier or s.replaces))
+    if not (origins and any(shard.successes for shard in new)):
+        return []
+    return [f"The new samples lack the columns of {some_of(origins)}. Run `flowdc annotate` again."]
 
 
 def resume_download(

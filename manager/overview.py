@@ -79,6 +79,7 @@ def verify(location: Location, *, repair: bool = False) -> Verification:
             setattr(whole, count, getattr(whole, count) + getattr(found, count))
         whole.damaged |= {within + stem: fault for stem, fault in found.damaged.items()}
         whole.restored |= {within + stem: fault for stem, fault in found.restored.items()}
+        whole.columns += [within + fault for fault in found.columns]
         whole.strays += [within + name for name in found.strays]
     if whole.ok and (faults := export.faults()):
         raise DatasetError(" ".join(faults))

@@ -109,6 +109,8 @@ def _open(
     if begun and settings.update:
         settings = stored_settings(begun, settings)
     manifest = open_as_before(source, settings, begun) if begun else open_manifest(source, settings)
+    if manifest.recipe:
+        settings = manifest.recipe.with_options(settings)
     kind = settings.kind or (begun.kind if begun else manifest.kind)
     if settings.decodes_images and kind != "image":
         raise InputError(

@@ -18,6 +18,7 @@ from flowdc.format.names import (
     REMOVED_FILE,
     REPORT_FILE,
     SIZES_FILE,
+    column_of,
     stem_of,
 )
 from flowdc.manager.dataset.card import may_replace
@@ -193,7 +194,11 @@ def _files_of_others(folder: Path) -> list[str]:
     names = set(os.listdir(folder)) - {INFO_FILE, REMOVED_FILE, REPORT_FILE, SIZES_FILE, INDEX_FILE}
     if (card := folder / CARD_FILE).is_file() and may_replace(card.read_bytes()):
         names.remove(CARD_FILE)
-    return sorted(name for name in names if not (name.startswith(".") or stem_of(name)))
+    return sorted(name for name in names if not (name.startswith(".") or _is_ours(name)))
+
+
+def _is_ours(name: str) -> bool:
+    return bool(stem_of(name) or column_of(name))
 
 
 def _count_listed(removal: Removal, given: Takedowns, before: Takedowns, search: Search) -> None:
@@ -217,9 +222,9 @@ def _changing(folder: Path, settings: Settings, removal: Removal) -> Iterator[tu
         if writer.awaits_rewrites:  # conditions and lists are to meet the rows as they are planned
             if settings.dry_run:
                 raise _unfinished(writer)
-            writer.commit(_whole_draft(writer).finish())
+            writer.commit(whole_draft(writer).finish())
             removal.problems = run_stages(writer, "local", downloads=False).problems
-        yield writer, (draft := _whole_draft(writer))
+        yield writer, (draft := whole_draft(writer))
         if settings.dry_run or removal.problems:
             return
         clean_earlier_format(writer, draft)
@@ -231,7 +236,7 @@ def _changing(folder: Path, settings: Settings, removal: Removal) -> Iterator[tu
             write_report(folder, None)
 
 
-def _whole_draft(writer: Writer) -> Draft:
+def whole_draft(writer: Writer) -> Draft:
     if not rebuild_lost_partitions(writer, draft := writer.draft()):
         raise _unfinished(writer)
     return draft

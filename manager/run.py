@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 
 import uvloop
@@ -49,11 +49,31 @@ def run_stages(
         for line in _opening(writer) if downloads else ():
             display.notify(line)
         run = _Run(writer, display, pool, downloads, on_progress)
-        status = run.all_stages(engine, audits, kind_is_guess)
+        to_do = stages(
+            writer, run.uploads, downloads=downloads, audits=audits, kind_is_guess=kind_is_guess
+        )
+        problems = run.all_stages(to_do, engine)
+        try:
+            problems += run.uploads.publish_files(describe(writer.folder))
+        except (OSError, DatasetError) as error:
+            problems.append(f"README.md and sizes.json could not be written: {error}")
+        status = status_of(writer.dataset, writer.shards.summaries(), problems)
     if on_progress:
         on_progress(_final_progress(status))
     bound = display.live.account.explanation()
     return dataclasses.replace(status, bound=bound)
+
+
+def run_tasks(
+    writer: Writer,
+    to_do: Iterable[Pending],
+    engine: EngineName,
+    pool: WorkerPool | None,
+    on_progress: OnProgress | None,
+) -> list[str]:
+    """Run stages that change no shard. Returns the problems."""
+    with contextlib.closing(Display(writer)) as display:
+        return _Run(writer, display, pool, False, on_progress).all_stages(to_do, engine)
 
 
 class _Run:
@@ -68,18 +88,12 @@ class _Run:
         self._writer, self._display, self._pool = writer, display, pool
         self._downloads, self._on_progress = downloads, on_progress
         self._steering: Steering | None = None  # the latest, which holds for later stages too
-        self._uploads = Uploads(writer.folder, writer.settings, display.notify)
+        self.uploads = Uploads(writer.folder, writer.settings, display.notify)
 
-    def all_stages(self, engine: EngineName, audits: bool, kind_is_guess: bool) -> DatasetStatus:
-        writer, uploads, problems = self._writer, self._uploads, []
+    def all_stages(self, to_do: Iterable[Pending], engine: EngineName) -> list[str]:
+        writer, uploads, problems = self._writer, self.uploads, []
         try:
-            for pending in stages(
-                writer,
-                uploads,
-                downloads=self._downloads,
-                audits=audits,
-                kind_is_guess=kind_is_guess,
-            ):
+            for pending in to_do:
                 while writer.notices:
                     self._display.notify(writer.notices.pop(0))
                 if pending:
@@ -89,17 +103,12 @@ class _Run:
         except BaseException:
             uploads.finish(_UPLOAD_PATIENCE_WHEN_STOPPED)
             raise
-        problems += uploads.finish(None)
-        try:
-            problems += uploads.publish_files(describe(writer.folder))
-        except (OSError, DatasetError) as error:
-            problems.append(f"README.md and sizes.json could not be written: {error}")
-        return status_of(writer.dataset, writer.shards.summaries(), problems)
+        return problems + uploads.finish(None)
 
     def _stage(self, pending: Pending, engine: EngineName) -> list[str]:
         pool = self._pool if engine == "taskvine" else None
         made = _make_engine(engine, self._writer, pool)
-        dispatcher = Dispatcher(self._writer, made, self._uploads, self._display, pending, pool)
+        dispatcher = Dispatcher(self._writer, made, self.uploads, self._display, pending, pool)
         self._display.begin_stage(pending.are_copies)
         if self._steering:
             dispatcher.steer(self._steering)

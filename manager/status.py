@@ -15,6 +15,7 @@ from flowdc.manager.dataset.destination import Destination
 from flowdc.manager.dataset.soundness import evident_faults
 from flowdc.manager.monitor.live_file import read_live
 from flowdc.manager.monitor.progress import Progress, detail_lines
+from flowdc.manager.rot import in_words
 from flowdc.storage import is_s3
 from flowdc.text import counted, format_bytes, printable
 
@@ -41,6 +42,7 @@ class DatasetStatus:
     tars: str | None = None  # a brace pattern that names exactly the tars
     bound: str | None = field(default=None, compare=False)  # what bounded the last run, in words
     changes: Changes | None = field(default=None, compare=False)  # those of this run's --update
+    recipe: dict[str, int] | None = field(default=None, compare=False)  # its rows, by verdict
     running: Progress | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
@@ -57,6 +59,8 @@ class DatasetStatus:
         if self.pending:
             lines.append(f"  {self.pending:,} without an outcome yet")
         lines += [f"  {sentence}" for sentence in self.audit.sentences()]
+        if self.recipe:
+            lines.append(f"  Of the recipe's samples: {in_words(self.recipe)}.")
         if self.tars:
             lines.append(f"  Tars: {self.tars}")
         lines += [*self.warnings, *self.problems]

@@ -25,11 +25,17 @@ from flowdc.manager.dataset.run_record import (
 )
 from flowdc.manager.monitor.live_file import read_live
 from flowdc.protocol.steering import Steering
-from flowdc.settings import Settings
+from flowdc.settings import HttpOptions, Settings, SourceOptions
 from flowdc.settings.config_file import read_config
 from flowdc.settings.hosts import host_matches
 from flowdc.settings.limits import LimitOptions, SteerableOptions
-from flowdc.settings.loading import LOCATION_KEYS, check_names, flag_name, make_settings
+from flowdc.settings.loading import (
+    LOCATION_KEYS,
+    check_names,
+    flag_name,
+    make_settings,
+    task_settings,
+)
 from flowdc.storage import is_s3
 from flowdc.storage.locks import holding_lock
 
@@ -118,6 +124,24 @@ def resumed_run(
             "Give them to flowdc resume, as flags or in a --config file."
         )
     return record.manifest, record.engine if settings.batch == "off" else "taskvine", settings
+
+
+def with_recorded_requests(folder: Path, options: HttpOptions) -> Settings:
+    """A command's `options`, and for requests those of the download where it gives none."""
+    record = read_record(folder) or RunRecord(manifest=None, engine="local", options={})
+    names = {f.name for group in (HttpOptions, SourceOptions) for f in dataclasses.fields(group)}
+    defaults, recorded = vars(Settings()), {n: v for n, v in record.options.items() if n in names}
+    own = vars(task_settings(options)) | {n: v for n, v in vars(options).items() if n in names}
+    given = {name: value for name, value in own.items() if value != defaults[name]}
+    caps = {name: given.pop(name) for name in CAPS if name in given}
+    settings = make_settings(None, **_with_limits(recorded, caps) | given)
+    secrets = {name: value for name, value in record.secrets.items() if name in names}
+    if missing := _missing_secrets(dataclasses.replace(record, secrets=secrets), settings):
+        raise InputError(
+            f"Secrets are never recorded, and the download had {' and '.join(missing)}. "
+            "Give them again, as flags or in a --config file."
+        )
+    return settings
 
 
 def describe_steering(steering: Steering) -> str:

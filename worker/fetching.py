@@ -2,16 +2,19 @@
 
 import asyncio
 import functools
+import hashlib
 import logging
 import sys
 import time
 from dataclasses import dataclass
 
 from flowdc.errors import FlowdcError
+from flowdc.format.ledger import RECIPE_DIGEST, VALIDATOR_COLUMN
 from flowdc.format.outcomes import Reason, Rejected
 from flowdc.parc import Request
 from flowdc.protocol.task_spec import TaskSpec
 from flowdc.urls import Url, without_html_escapes
+from flowdc.worker.expectations import Revalidation, is_same_picture
 from flowdc.worker.hashes import expect_hash, hash_mismatch
 from flowdc.worker.hosts.bandwidth import Meter
 from flowdc.worker.hosts.dispatcher import Dispatcher
@@ -25,17 +28,17 @@ from flowdc.worker.http.robots import ROBOTS_SIZE
 from flowdc.worker.pools import Pools
 from flowdc.worker.process.runtime import Runtime
 from flowdc.worker.rows import Rows
-from flowdc.worker.shard.items import processed
 from flowdc.worker.shard.partition import Partition
-from flowdc.worker.shard.readable import readable
+from flowdc.worker.shard.preparation import Preparation
 from flowdc.worker.shard.writer import Item
-from flowdc.worker.single_download import Downloader
+from flowdc.worker.single_download import NOT_MODIFIED, Downloader
 from flowdc.worker.sources.buckets import MAY_BE_OUTDATED
 from flowdc.worker.sources.disk import DiskReader
 from flowdc.worker.sources.tokens import Renewed, Tokens
 
 # These say that the worker is broken. Any other exception concerns only its row.
 _WORKERS_FAULTS = (ImportError, OSError)
+_NO_BYTES = hashlib.sha256().hexdigest()
 _ORIGINS_KEPT = 1024  # the origins whose private headers are cached
 
 log = logging.getLogger(__name__)
@@ -72,9 +75,10 @@ class Fetcher:
         self._private_headers = functools.lru_cache(_ORIGINS_KEPT)(runtime.client.private_headers)
         self._limiter, self._client = runtime.limiter, runtime.client
         self._downloader = Downloader(runtime.client, spec.kind)
-        self._readable = functools.partial(
-            readable, kind=spec.kind, options=spec.settings, runtime=runtime, folder=disk.folder
-        )
+        self._preparation = Preparation(spec, partition, runtime, disk.folder)
+        self._is_recipe, self._is_recheck = spec.columns.hash == RECIPE_DIGEST, spec.is_recheck
+        self._phashes = partition.column(spec.phash_column)
+        self._revalidation = Revalidation(partition.column(VALIDATOR_COLUMN))
         self._decodes_images, self._held = spec.settings.decodes_images, spec.held
         # A body on its way takes twice its size, in a spool and in the tar.
         self._max_bytes = min(spec.settings.max_bytes, (spec.disk or sys.maxsize) // 2)
@@ -83,7 +87,9 @@ class Fetcher:
         self._loop = asyncio.get_running_loop()
         self._tokens = tokens
         receiver = functools.partial(Receiver, self._limiter, disk, self._max_bytes)
-        self.files = DiskReader(spec, partition.hashes, receiver, self._store, self._on_file_error)
+        self.files = DiskReader(
+            spec, partition.hashes, receiver, self._is_reencoded, self._store, self._on_file_error
+        )
 
     def start(self, session: HostSession, request: Request[Job]) -> None:
         meter = self._bandwidth.meter(session.account)
@@ -138,12 +144,16 @@ class Fetcher:
             wanted = expect_hash(self._partition.hashes, job.position, receiver)
             is_robots = job.robots_of is not None
             answer = await self._download(transfer, job, receiver, job.first_url)
-            if answer.content_type and (failure := hash_mismatch(wanted, receiver)):
-                answer.failure, answer.content_type = failure, ""
+            if wanted and answer.content_type == NOT_MODIFIED:
+                answer.digest = wanted[1]
+            elif answer.content_type and (failure := hash_mismatch(wanted, receiver)):
+                item = Item(receiver.body(), answer.content_type, receiver.digests[0].hexdigest())
+                if not await self._is_reencoded(job, item):
+                    answer.failure, answer.content_type = failure, ""
             self._report(transfer, answer, receiver)
             if answer.content_type:
                 item = Item(receiver.body(), answer.content_type, answer.digest)
-                item.charset = answer.charset
+                item.charset, job.validator = answer.charset, answer.validator
                 if self._decodes_images:
                     # The host need not wait for the decoder.
                     self._scheduler.update(session, time.monotonic())
@@ -184,7 +194,10 @@ class Fetcher:
             receiver,
             is_robots,
             first_url=first_url,
+            validator=self._revalidation.validator_for(job) if self._is_recheck else None,
         )
+        if self._is_recheck:
+            self._revalidation.on_answer(job, answer)
         if access and answer.http_status in MAY_BE_OUTDATED:
             await self._client.on_refused(origin.host, access, answer)
         elif token and not is_robots:
@@ -201,12 +214,20 @@ class Fetcher:
     async def _store(self, job: Job, item: Item) -> None:
         if self._held.get(job.position) == item.sha256:
             raise Rejected(Reason.UNCHANGED, "the same bytes as the stored item")
-        if self._decodes_images:
-            boxes = self._partition.boxes[job.position] if self._partition.boxes else None
-            item = await processed(item, self._settings, self._runtime, boxes=boxes)
+        if self._is_recipe:
+            job.is_reencoded = item.sha256 != self._partition.hashes[job.position]
+        if self._is_recheck:
+            item = Item(
+                b"", item.content_type, _NO_BYTES, None, None, {"original_sha256": item.sha256}
+            )
         else:
-            item = await self._readable(item)
+            item = await self._preparation.apply(job.position, item)
         self._rows.add_success(job, item)
+
+    async def _is_reencoded(self, job: Job, item: Item) -> bool:
+        """Whether bytes that differ from a recipe's digest show the same picture."""
+        wanted = self._phashes[job.position] if self._phashes else None
+        return await is_same_picture(wanted, item, job.position, self._preparation, self._runtime)
 
     def _on_file_error(self, job: Job, error: Exception) -> None:
         if isinstance(error, OutOfRoom):
@@ -236,7 +257,7 @@ class Fetcher:
     def _report(self, transfer: _Transfer, answer: Answer, receiver: Receiver) -> None:
         session, request, sent_at = transfer.session, transfer.request, transfer.deadline.sent_at
         failure, size = answer.failure, receiver.size
-        if answer.content_type:
+        if answer.content_type and not answer.digest:
             answer.digest = receiver.digests[0].hexdigest()
         if failure:
             answer.failure = self._name_size_limit(failure)

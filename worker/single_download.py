@@ -25,6 +25,9 @@ from flowdc.worker.http.receiving import Receiver
 from flowdc.worker.http.robots import ROBOTS_SIZE
 from flowdc.worker.http.statuses import StatusReader, check_accepted
 
+NOT_MODIFIED = "application/x-not-modified"
+
+_LONGEST_VALIDATOR = 200
 _JUDGE_AFTER = 262_144  # bytes; so an endless stream of the wrong kind costs little
 _CHECK_IN_THREAD = 1_000_000  # bytes; looking for the end of a larger body may take long
 _GZIP_FILES = (".gz", ".tgz")
@@ -45,12 +48,17 @@ class Downloader:
         receiver: Receiver,
         is_robots: bool,
         first_url: Url | None = None,
+        validator: str | None = None,
     ) -> Answer:
         """If the answer has a content type, `receiver` holds the item.
 
-        `first_url` is the manifest's, for a row whose item is to be stored.
+        `first_url` is the manifest's, for a row whose item is to be stored. With a `validator`, the
+        request is conditional, and the content type may be NOT_MODIFIED.
         """
         answer = Answer()
+        if validator:
+            name = "If-None-Match" if validator.endswith('"') else "If-Modified-Since"
+            headers = (headers or {}) | {name: validator}
         try:
             with deadline:
                 connection, response = await self._client.get(pool, url.target, headers, deadline)
@@ -65,6 +73,9 @@ class Downloader:
                     is_proxied=pool.is_proxied,
                     is_robots=is_robots,
                 )
+                answer.validator = _validator_of(response)
+                if validator and response.status == 304:
+                    return self._not_modified(answer, response, url, receiver, validator)
                 if answer.failure or answer.location:
                     return answer
                 decoder = self._decoder(response, url)
@@ -108,6 +119,17 @@ class Downloader:
                 answer.charset = charset if content_type.startswith("text/") else None
         except Rejected as rejection:
             answer.failure = rejection.with_traceback(None)
+        return answer
+
+    def _not_modified(
+        self, answer: Answer, response: Response, url: Url, receiver: Receiver, validator: str
+    ) -> Answer:
+        self._admit(response, url, receiver, is_plain=False)
+        answer.failure = None
+        if (answer.validator or validator).removeprefix("W/") == validator.removeprefix("W/"):
+            answer.content_type = NOT_MODIFIED
+        else:  # an older file has taken its place, so it is asked for in full, as after a redirect
+            answer.location = str(url)
         return answer
 
     def _decoder(self, response: Response, url: Url) -> Decoder | None:
@@ -178,6 +200,15 @@ async def check_end(body: Body, content_type: str, is_framed: bool) -> bool:
         reason = Reason.TRUNCATED if is_framed else Reason.CUT_SHORT
         raise Rejected(reason, f"the {content_type} lacks its end")
     return bool(found)
+
+
+def _validator_of(response: Response) -> str | None:
+    headers = response.headers
+    value = tag if (tag := headers.get("ETag", "")).endswith('"') else headers.get("Last-Modified")
+    is_usable = (
+        value and len(value) <= _LONGEST_VALIDATOR and value.isascii() and value.isprintable()
+    )
+    return value if is_usable else None
 
 
 def _declared_charset(response: Response) -> str | None:

@@ -12,12 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from flowdc.background import spawn
 from flowdc.format.summary import Summary, numbered
 from flowdc.protocol.blocklist import open_blocklist
-from flowdc.protocol.messages import Evict, Evicted, Numbered, Progress, Sealed, Stop, WindDown
-from flowdc.protocol.network import Reach
-from flowdc.protocol.progress import REPORT_PERIOD, Reporting
+from flowdc.protocol.messages import Sealed
 from flowdc.protocol.task_spec import TaskExit, TaskSpec
 from flowdc.protocol.work_folder import Provenance, WorkFolder
 from flowdc.settings import Settings
@@ -26,6 +23,7 @@ from flowdc.worker.download_batch import Batch
 from flowdc.worker.http.receiving import DiskAllowance
 from flowdc.worker.process.control_channel import ControlChannel, open_channel
 from flowdc.worker.process.runtime import Runtime
+from flowdc.worker.reporting import ReportingTask
 from flowdc.worker.shard.copier import Copier
 from flowdc.worker.shard.partition import Partition, read_partition
 from flowdc.worker.shard.sealing import seal
@@ -34,8 +32,6 @@ from flowdc.worker.work import Work
 
 WORKER_VARIABLE = "FLOWDC_WORKER"
 
-_TICK = 0.25
-_EVICTION_PATIENCE = 3.0  # for the requests under way; the rest of a grace period is for the tar
 _RESCUE_PATIENCE = 60.0  # for its upload, during which no other task gets the partition
 
 log = logging.getLogger(__name__)
@@ -56,12 +52,17 @@ async def run_task(
         runtime = runtime_for(spec)
         runtime.tasks += 1
         try:
-            return await _Task(spec, partition, folder, runtime, channel, is_evicted).run()
+            if not spec.annotation:
+                return await _ShardTask(spec, partition, folder, runtime, channel, is_evicted).run()
+            from flowdc.worker.annotating.annotator import Annotator
+
+            work = Annotator(spec, spec.annotation, read_partition(partition), folder)
+            return await ReportingTask(spec, work, work, runtime, channel, is_evicted).run()
         finally:
             runtime.tasks -= 1
 
 
-class _Task:
+class _ShardTask(ReportingTask):
     def __init__(
         self,
         spec: TaskSpec,
@@ -71,10 +72,9 @@ class _Task:
         channel: ControlChannel,
         is_evicted: Callable[[], bool],
     ) -> None:
-        self._spec, self._folder, self._runtime, self._channel = spec, folder, runtime, channel
-        self._partition_path = partition
+        self._folder, self._partition_path = folder, partition
         table = read_partition(partition)
-        self._partition = Partition(table, spec.columns, spec.settings)
+        self._partition = Partition(table, spec.columns, spec.further_columns)
         worker = f"{socket.gethostname()}:{os.environ.get(WORKER_VARIABLE, os.getpid())}"
         provenance = Provenance(spec.partition, spec.generation, worker, time.time())
         self._writer = ShardWriter(
@@ -86,17 +86,14 @@ class _Task:
             open_blocklist(spec.blocklist) if spec.blocklist else None,
             is_read_again=bool(spec.disk or spec.settings.upload),
         )
-        self._work: Work
+        work: Work
         if self._partition.is_copy:
-            self._work = Copier(spec, table, self._partition, self._writer, folder, runtime)
+            work = Copier(spec, table, self._partition, self._writer, folder, runtime)
         else:
             disk = DiskAllowance(folder.path, spec.disk, lambda: self._writer.tar_size)
-            self._work = Batch(spec, self._partition, self._writer, disk, runtime, channel)
-        self._stems: asyncio.Queue[str | None] = asyncio.Queue()  # None once we are to stop
-        self._is_stopped = self._has_begun_upload = False
-        self._reporting, self._reach = Reporting(), Reach.UNKNOWN
-        self._reported_at = self._read_at = self._next_host_report = 0.0
-        self._worker_is_gone, self._is_evicted = is_evicted, False
+            work = Batch(spec, self._partition, self._writer, disk, runtime, channel)
+        super().__init__(spec, work, self._writer, runtime, channel, is_evicted)
+        self._has_begun_upload = False
 
     async def run(self) -> TaskExit:
         with contextlib.ExitStack() as closing:
@@ -105,12 +102,9 @@ class _Task:
             if spec.disk and not self._partition.is_copy:
                 rescue = Rescue(self._folder, self._partition_path, spec.settings, closing)
                 await asyncio.to_thread(rescue.prepare_upload)
-            self._main = asyncio.create_task(self._fetch_and_deliver())
-            for task in (self._main, spawn(self._listen()), spawn(self._tick())):
-                closing.callback(task.cancel)
-            await asyncio.wait([self._main])
+            await self._attend(self._fetch_and_deliver(), closing)
             if not self._notice_eviction():
-                return self._main.result()
+                return TaskExit(self._main.result())
             if not self._main.cancelled() and (error := self._main.exception()):
                 log.info("An error followed the eviction: %r", error)
             self._writer.flush()
@@ -155,75 +149,6 @@ class _Task:
     def _seal(self, host_records: dict[str, dict[str, Any]]) -> Summary | None:
         table = read_partition(self._partition_path)
         return seal(self._folder, table, self._spec.settings, host_records)
-
-    async def _listen(self) -> None:
-        async for message in self._channel.messages():
-            match message:
-                case Numbered(stem):
-                    self._stems.put_nowait(stem)
-                case Reporting():
-                    self._reporting = message
-                case WindDown():
-                    self._work.wind_down()
-                case Evict():
-                    self._evict()
-                case Stop():
-                    self._stop()
-                case _:
-                    self._work.on_message(message)
-        self._stop()  # the manager is gone
-
-    def _stop(self) -> None:
-        self._work.stop()
-        self._is_stopped = True
-        self._stems.put_nowait(None)
-
-    async def _tick(self) -> None:
-        deadline = time.monotonic() + self._spec.settings.max_task_time
-        while True:
-            await asyncio.sleep(_TICK)
-            self._notice_eviction()
-            self._writer.flush()
-            self._work.tick()
-            is_due = time.monotonic() >= self._reported_at + self._reporting.period
-            if is_due or self._work.network_report().reach is not self._reach:
-                self._report()
-            # With nothing to show, starting again would only lose the requests under way.
-            if time.monotonic() > deadline and self._writer.reasons:
-                self._work.wind_down()
-
-    def _notice_eviction(self) -> bool:
-        if self._worker_is_gone():
-            self._evict()
-        return self._is_evicted
-
-    def _evict(self) -> None:
-        if not self._is_evicted:
-            self._is_evicted = True
-            self._channel.send(Evicted())
-            self._work.wind_down()
-            asyncio.get_running_loop().call_later(_EVICTION_PATIENCE, self._main.cancel)
-
-    def _report(self) -> None:
-        writer, runtime, work = self._writer, self._runtime, self._work
-        is_busy, now = runtime.is_busy(), time.monotonic()
-        if now >= self._next_host_report:
-            self._host_report = work.report().shortened(self._reporting.hosts)
-            self._next_host_report = now + REPORT_PERIOD
-        if has_readings := now >= self._read_at + self._reporting.readings_period:
-            self._read_at = now
-        progress = Progress(
-            reasons={str(reason): count for reason, count in writer.reasons.items()},
-            item_bytes=writer.item_bytes,
-            cpu=(1.0 if is_busy else runtime.cpu()) / runtime.tasks,
-            busy=is_busy,
-            readings=work.readings() if has_readings else {},
-            network=work.network_report(),
-            report=self._host_report,
-        )
-        self._reported_at, self._reach = now, progress.network.reach
-        work.flush()
-        self._channel.send(progress)
 
     async def _deliver(self, folder: WorkFolder, summary: Summary, settings: Settings) -> None:
         """A tar that is not uploaded stays in the folder, and so goes back to the manager."""

@@ -1,4 +1,4 @@
-"""What a task needs of whatever fills its shard."""
+"""What a task needs of whatever deals with its rows."""
 
 from typing import Any, Protocol
 
@@ -44,3 +44,30 @@ class Work(Protocol):
 
     def host_summaries(self) -> dict[str, dict[str, Any]]:
         """Each host's record for the shard's summary."""
+
+
+class OfflineWork:
+    """What `Work` on stored items has to say of hosts: nothing."""
+
+    ran_out_of_room = False
+
+    def on_message(self, message: FromManager) -> None:
+        pass
+
+    def tick(self) -> None:
+        pass
+
+    def readings(self) -> dict[str, Reading]:
+        return {}
+
+    def flush(self) -> None:
+        pass
+
+    def report(self) -> TaskReport:
+        return TaskReport({})
+
+    def network_report(self) -> NetworkReport:
+        return NetworkReport()
+
+    def host_summaries(self) -> dict[str, dict[str, Any]]:
+        return {}

@@ -19,10 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     trim_startup()
-    from flowdc.manager.export.request import make_export_settings
     from flowdc.manager.export.run import run_export
+    from flowdc.settings.loading import command_settings
 
     flags = flags_from(args, ExportSettings)
-    export = run_export(args.dataset, args.output, make_export_settings(args.config, flags))
+    settings = command_settings(ExportSettings, "export", args.config, flags)
+    export = run_export(args.dataset, args.output, settings)
     print(export)
     return 0 if export.finished else 1

@@ -48,7 +48,8 @@ def add_flags(parser: argparse._ActionsContainer, model: type[Any], *only: str) 
     """A flag for each option of `model`, or for those that `only` names."""
     for field in dataclasses.fields(model):
         if field.name in only or not only:
-            parser.add_argument(f"--{field.name.replace('_', '-')}", default=None, **_flag(field))
+            flag = f"--{field.name.rstrip('_').replace('_', '-')}"
+            parser.add_argument(flag, dest=field.name, default=None, **_flag(field))
 
 
 def settings_from(args: argparse.Namespace) -> Settings:
@@ -91,6 +92,8 @@ def _flag(field: dataclasses.Field[Any]) -> dict[str, Any]:
     if field.type == bool | list[str]:
         words = {"nargs": "*", "metavar": option.metavar}
         return flag | (HOST_FLAG if option.metavar == "HOST" else words)
+    if str(option.metavar).endswith(" ..."):
+        return flag | {"action": "extend", "nargs": "+", "metavar": str(option.metavar)[:-4]}
     if get_origin(field.type) in (list, dict):
         return flag | {"action": "append", "metavar": option.metavar}
     if field.name.endswith("_col"):

@@ -1,9 +1,8 @@
 """flowdc remove"""
 
 import argparse
-import signal
-import sys
 
+from flowdc.cli.stopping import stoppable
 from flowdc.errors import InputError
 from flowdc.lazy import trim_startup
 
@@ -38,16 +37,12 @@ def run(args: argparse.Namespace) -> int:
     if args.list:
         print("\n".join(map(str, takedowns(args.output))) or "No rule stands.")
         return 0
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     options = {name: getattr(args, name) for name in ("dry_run", "processes", "quiet")}
-    try:
+    with stoppable():
         if args.lift is None:
             removal = remove(args.output, yes=args.yes, **choices, **options)
         else:
             removal = lift(args.output, args.lift, **options)
-    except KeyboardInterrupt:
-        print("Stopped. The same command goes on from here.", file=sys.stderr)
-        raise
     print(removal)
     if removal.problems:
         print("The change is not complete. The same command goes on from here.")

@@ -26,6 +26,8 @@ def run(args: argparse.Namespace) -> int:
         print(f"Shard {stem}: {printable(fault)}.")
     for stem, fault in found.restored.items():
         print(f"Shard {stem}: {printable(fault)}. It is restored from the other copy.")
+    for fault in found.columns:
+        print(printable(fault))
     for name in found.strays:
         print(f"{name} is not part of the dataset: it has no summary, or has been replaced.")
     sound = found.shards - len(found.damaged)
@@ -36,6 +38,9 @@ def run(args: argparse.Namespace) -> int:
         print(printable(remedy))
     elif found.damaged and not args.repair:
         print("Run this again with --repair, then run the download again.")
+    elif found.columns:
+        first = "" if args.repair else " Run this again with --repair first."
+        print(f"Run `flowdc annotate` again, for the values that are lost.{first}")
     elif found.unsettled_rows or found.damaged:
         print(f"{found.unsettled_rows:,} rows have no final outcome. Run the download again.")
     else:

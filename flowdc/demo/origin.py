@@ -1,6 +1,7 @@
 """Loopback hosts that behave like the web: a rate limit, dead links, error pages, placeholders."""
 
 import asyncio
+import io
 import mimetypes
 import socket
 import threading
@@ -13,6 +14,7 @@ from typing import NamedTuple, Self
 
 import pyarrow as pa
 from aiohttp import web
+from PIL import Image
 
 from flowdc.demo.notes import write_note
 from flowdc.demo.pictures import BACKDROPS, SUBJECTS, draw_picture, draw_placeholder
@@ -33,6 +35,13 @@ class _File(NamedTuple):
 
 
 _PLACEHOLDER = _File("image/jpeg", draw_placeholder)  # for any path that a host does not know
+
+
+def _smaller(file: _File) -> bytes:
+    with Image.open(io.BytesIO(file.make())) as picture:
+        picture.thumbnail((150, 150))
+        picture.convert("RGB").save(copy := io.BytesIO(), "JPEG", quality=70)
+    return copy.getvalue()
 
 
 class _TokenBucket:
@@ -89,7 +98,7 @@ class DemoOrigin:
     def image_manifest(self, rows: int = 1200) -> pa.Table:
         """Pictures, with `url`, `label` (a few are null), `caption` and `observer`."""
         random = Random(self._seed)
-        records = []
+        records, earlier = [], None
         for row in range(rows):
             observer = random.randrange(_OBSERVERS)
             subject = random.choices(SUBJECTS, _SUBJECT_SHARES)[0]
@@ -99,6 +108,10 @@ class DemoOrigin:
             suffix, file_format = ("png", "PNG") if row % 10 == 3 else ("jpg", "JPEG")
             path = f"/photos/{row}.{suffix}"
             draw = partial(draw_picture, subject, backdrop, random.getrandbits(32), file_format)
+            if earlier and row % 30 == 29:  # a smaller copy of the picture before it
+                subject, backdrop, draw = earlier
+                draw = partial(_smaller, _File(None, draw))
+            earlier = subject, backdrop, draw
             if row % 150 == 70:
                 self._files[path] = _File("text/html", lambda: _ERROR_PAGE)
             elif row % 40 == 17:
@@ -114,6 +127,17 @@ class DemoOrigin:
                 }
             )
         return pa.Table.from_pylist(records)
+
+    def rot(self, share: float = 0.1) -> None:
+        """Let time pass. Of this share of the pictures, a third each die, change or are re-encoded."""
+        random = Random(self._seed)
+        pictures = [(p, f) for p, f in self._files.items() if f and p.startswith("/photos/")]
+        for number, (path, file) in enumerate(
+            random.sample(pictures, round(share * len(pictures)))
+        ):
+            other = partial(draw_picture, SUBJECTS[0], next(iter(BACKDROPS)), number, "JPEG")
+            fates = [None, _File("image/jpeg", other), _File("image/jpeg", partial(_smaller, file))]
+            self._files[path] = fates[number % 3] if file.content_type != "text/html" else file
 
     def text_manifest(self, rows: int = 400) -> pa.Table:
         """Plain-text documents, with `url` and `topic`. All are alive, and none is rate-limited."""

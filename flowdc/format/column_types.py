@@ -21,6 +21,7 @@ _SPACE = " \t\r\n"
 _DOUBLE_DIGITS = 15  # that a DOUBLE keeps exactly
 MAX_DIGITS = 38  # of a HUGEINT or a DECIMAL
 _EXPONENT_DECIMALS = 9  # kept of a number such as 1e-5, in a column with long whole numbers
+_INT64_DIGITS = 18
 
 
 class Holds(enum.StrEnum):
@@ -56,6 +57,18 @@ class ColumnType:
         text = f"trim({column}::VARCHAR, {literal(_SPACE)})"
         present = f"CASE WHEN lower({text}) NOT IN ({literals(MISSING_MARKS)}) THEN {text} END"
         return f"CAST({present} AS {self._sql_type()})"
+
+    def values(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        """The numbers or booleans that `column` spells. Too long a number stays text."""
+        kind = {"BOOLEAN": pa.bool_(), "DOUBLE": pa.float64()}.get(self._sql_type(), pa.int64())
+        if kind == pa.int64() and (self.decimals or self.digits > _INT64_DIGITS):
+            return column
+        texts = pc.ascii_lower(pc.ascii_trim(column, _SPACE))
+        texts = pc.if_else(pc.is_in(texts, pa.array(MISSING_MARKS)), None, texts)
+        if kind == pa.int64():  # as in +7.0
+            texts = pc.replace_substring_regex(texts, r"^\+|\.0*$", "")
+            texts = pc.replace_substring_regex(texts, r"^-?$", "0")
+        return texts.cast(kind)
 
     def _sql_type(self) -> str:
         if self.holds == Holds.BOOLEANS:

@@ -174,7 +174,7 @@ def ledger_condition(dataset: Dataset, text: str, shards: Sequence[Summary]) -> 
     stems = [shard.stem for shard in shards]
     return Condition(
         text,
-        dataset.ledger(stems[0]).schema,
+        dataset.schema(stems[0]),
         functools.partial(_ledgers, dataset, stems),
         url_column=dataset.info.columns.url,
         recorded=dataset.info.manifests[-1].types,
@@ -198,7 +198,7 @@ def standing_rows(
         raise DatasetError(
             f"An update or a removal in {dataset.store.location} is unfinished. Run it again."
         )
-    names = dataset.ledger(summaries[0].stem).column_names
+    names = dataset.schema(summaries[0].stem).names
     if unknown := [name for name in columns or () if name not in names]:
         raise InputError(f'The ledger has no column "{unknown[0]}". It has {", ".join(names)}.')
     condition = None if where is None else ledger_condition(dataset, where, summaries)

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from flowdc.errors import DatasetError
+from flowdc.format.added_columns import read_values
 from flowdc.format.info import DatasetInfo, read_info
 from flowdc.format.names import done_stems, ledger_name
 from flowdc.format.outcomes import Reason, Status
@@ -76,7 +77,23 @@ class Dataset:
         """Whether outcomes are still provisional. A row may then have two items for a while."""
         return bool(self.info.audit and self.info.audit.is_open)
 
+    def schema(self, stem: str) -> pa.Schema:
+        """Of a shard's ledger, with the added columns."""
+        fields = {field.name: field.type for field in self._stored_ledger(stem, None).schema}
+        return pa.schema(fields | {column.name: column.type for column in self.info.column_files})
+
     def ledger(self, stem: str, columns: Sequence[str] | None = None) -> pa.Table:
+        """It has an added column only if `columns` names it."""
+        if not (added := [c for c in self.info.column_files if c.name in (columns or ())]):
+            return self._stored_ledger(stem, columns)
+        assert columns
+        lines = self._stored_ledger(stem, [*columns, "row", "sha256"])
+        partition = read_summary(self.store, stem).partition
+        found = {name: lines[name] for name in lines.column_names}
+        found |= {c.name: read_values(self.store, c, partition, lines) for c in added}
+        return pa.table({name: found[name] for name in columns if name in found})
+
+    def _stored_ledger(self, stem: str, columns: Sequence[str] | None) -> pa.Table:
         name = ledger_name(stem)
         try:
             with pq.ParquetFile(pa.BufferReader(self.store.read(name))) as file:

@@ -26,6 +26,7 @@ class ExportNote:
     location: str
     created_at: str = ""  # tells the export from a later one in the same place
     is_federated: bool = False
+    is_recipe: bool = False
     # The identity of each split that is a dataset, and so may have exports too, by its location.
     datasets: dict[str, str] = field(default_factory=dict)
     followed: str = ""  # the `takedown_state` that it has followed, or was last named for

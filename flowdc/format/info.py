@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flowdc.errors import DatasetError
+from flowdc.format.added_columns import AddedColumn, image_column
 from flowdc.format.audit import Audit
 from flowdc.format.names import INFO_FILE, ITEM_SUFFIXES, Kind, Layout
 from flowdc.format.records import Count, decode_record, encode_indented
@@ -74,7 +75,11 @@ class DatasetInfo:
     # order of the alphabet, and the URLs of one manifest row are no group.
     split_rules: int = 1
     split_seeds: list[int] = field(default_factory=list)  # of the splits that it is one part of
-    source_fingerprint: str | None = None  # an export's: the `key_origin` of its source
+    source_fingerprint: str | None = None  # the `key_origin` of an export's or a recipe's source
+    # The image options that the items went through before those of `settings`, first to last.
+    earlier_image_options: list[dict[str, Any]] = field(default_factory=list)
+    added_columns: list[AddedColumn] = field(default_factory=list)
+    column_revision: int = 0  # grows with every change to the added columns
 
     def __post_init__(self) -> None:
         if not self.manifests or not isinstance(self.settings.get("upload"), str | None):
@@ -104,7 +109,16 @@ class DatasetInfo:
     def key_origin(self) -> str | None:
         """Equal where a key names the same sample. Exports of earlier releases do not tell."""
         first = self.first_fingerprint or self.manifests[0].fingerprint
-        return self.source_fingerprint if self.is_export else first
+        return self.source_fingerprint or (None if self.is_export else first)
+
+    @property
+    def column_files(self) -> list[AddedColumn]:
+        """The added columns whose values lie beside the ledgers, and not in them."""
+        return [column for column in self.added_columns if column.number is not None]
+
+    @property
+    def phash_column(self) -> str | None:
+        return image_column(self.added_columns, "phash")
 
     def role_among(self, role: str, names: Collection[str]) -> str | None:
         """Which of the columns of a ledger, which may be from before an update, has this role."""

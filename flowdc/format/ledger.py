@@ -24,6 +24,10 @@ VOID_HINT = "flowdc:void_before"  # the row's failures from before this revision
 HINTS = (LABEL_HINT, FOLDER_HINT, DUPLICATE_HINT)
 HINT_PREFIX = "flowdc:"
 
+# Only in a recipe and its copies: the sha256 of what the host sent when the first dataset was made.
+RECIPE_DIGEST = "flowdc_recipe_sha256"
+VALIDATOR_COLUMN = "flowdc_validator"  # of a recheck's rows: the stored item's `http_validator`
+
 # What the worker finds out. An offset is that of a member's first byte of content in the tar.
 OUTCOME_FIELDS = pa.schema(
     [
@@ -57,6 +61,8 @@ ADDED_FIELDS = pa.schema(
         ("item_charset", pa.string()),
         ("box_transform", pa.string()),
         ("original_sha256", pa.string()),  # also an image field: a reused item may need it alone
+        ("http_validator", pa.string()),
+        ("reencoded", pa.bool_()),
     ]
 )
 
@@ -173,7 +179,8 @@ def ledger_names(manifest_columns: list[str], url_column: str) -> dict[str, str]
     names: dict[str, str] = {}
     for column in manifest_columns:
         name = column
-        if column in RESERVED_NAMES and not column == url_column == "url":
+        is_ours = column in RESERVED_NAMES or column.startswith(HINT_PREFIX)
+        if is_ours and not column == url_column == "url":
             while name in manifest_columns or name in names.values():
                 name = f"manifest_{name}"
         names[column] = name

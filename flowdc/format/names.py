@@ -28,6 +28,7 @@ ITEM_SUFFIXES: dict[Kind, str] = {
 }
 
 _SHARD_FILE = re.compile(r"([0-9]{5,})(?:\.tar|\.parquet|_stats\.json)")
+_COLUMN_FILE = re.compile(r"[0-9]{5,}_([0-9]+)\.column")
 
 
 def sample_key(row: int) -> str:
@@ -48,6 +49,17 @@ def ledger_name(stem: str) -> str:
 
 def summary_name(stem: str) -> str:
     return f"{stem}_stats.json"
+
+
+def column_file_name(partition: int, column: int) -> str:
+    """It is parquet, under a suffix that keeps it out of a pattern for the ledgers."""
+    return f"{partition:05}_{column}.column"
+
+
+def column_of(file_name: str) -> int | None:
+    """The number of the added column whose values the file has; None for any other file."""
+    match = _COLUMN_FILE.fullmatch(file_name)
+    return int(match[1]) if match else None
 
 
 def shard_files(stem: str) -> tuple[str, str, str]:

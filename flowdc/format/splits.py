@@ -22,10 +22,13 @@ from numpy.typing import NDArray
 from flowdc.format.column_types import for_duckdb
 from flowdc.format.expressions import cursor
 from flowdc.format.info import SPLIT_RULES, DatasetInfo
+from flowdc.format.ledger import RECIPE_DIGEST
 from flowdc.format.sql import literal
 
 # Only where the manifest has several URLs in a row: one digest for the samples of such a row.
 GROUP_COLUMN = "flowdc_group"
+TWINS_COLUMN = "flowdc_twins"  # where a picture has near twins, the lowest key among them
+OPTIONAL_COLUMNS = (GROUP_COLUMN, TWINS_COLUMN, RECIPE_DIGEST)
 LOTS = 2**48  # every lot is below this
 LEFT_OUT = -1
 HISTORY_KEY = b"flowdc"  # of a `SplitHistory`, in the tables of an export without dataset.json
@@ -36,7 +39,7 @@ _BUCKETS = 32  # ties are sorted a bucket at a time
 _BUCKET_MEMORY = 4 << 20  # a larger one goes to disk
 _DRAW = r"""
     SELECT ('0x' || md5({salt} || coalesce('group ' || name, siblings, original))[:12])::BIGINT,
-           hash(original), hash(digest), hash(siblings)
+           hash(original), hash(digest), hash(siblings), hash(twins)
     FROM (SELECT *, regexp_replace(nullif(trim(grouping::VARCHAR), ''), '^(-?\d+)\.0+$', '\1')
                     AS name
           FROM facts)
@@ -67,8 +70,8 @@ class Lottery:
 
     @property
     def columns(self) -> list[str]:
-        """What `facts` reads. A ledger may lack `GROUP_COLUMN`."""
-        return ["row", "sha256", "original_sha256", GROUP_COLUMN, self.group_by or "row"]
+        """What `facts` reads. A ledger may lack the `OPTIONAL_COLUMNS`."""
+        return ["row", "sha256", "original_sha256", *OPTIONAL_COLUMNS, self.group_by or "row"]
 
     def facts(self, ledger: pa.Table) -> pa.Table:
         """The little that decides these samples' lots."""
@@ -76,13 +79,17 @@ class Lottery:
         groups = for_duckdb(ledger[self.group_by]) if self.group_by else blank
         if pa.types.is_floating(groups.type):  # pandas' form of whole numbers with gaps
             groups = pc.if_else(pc.is_nan(groups), None, groups)
-        has_siblings = GROUP_COLUMN in ledger.column_names
+        siblings, twins, in_recipe = (
+            ledger[name].cast(pa.string()) if name in ledger.column_names else blank
+            for name in OPTIONAL_COLUMNS
+        )
         return pa.table(
             {
                 "key": ledger["row"],
                 "digest": ledger["sha256"],
-                "original": pc.coalesce(ledger["original_sha256"], ledger["sha256"]),
-                "siblings": ledger[GROUP_COLUMN].cast(pa.string()) if has_siblings else blank,
+                "original": pc.coalesce(in_recipe, ledger["original_sha256"], ledger["sha256"]),
+                "siblings": siblings,
+                "twins": twins,
                 "grouping": groups,
             }
         )
@@ -94,9 +101,10 @@ class Lottery:
             if getattr(facts["grouping"].type, "tz", None):  # or it is spelt in the local time
                 database.execute("SET TimeZone = 'UTC'")
             found = database.register("facts", facts).sql(_DRAW.format(salt=literal(salt)))
-            lots, original, stored, siblings = map(np.asarray, found.to_arrow_table().columns)
-        digests = np.concatenate([original, stored, siblings])
-        is_tie = [np.ones(len(lots), bool), stored != original, facts["siblings"].is_valid()]
+            lots, original, stored, *others = map(np.asarray, found.to_arrow_table().columns)
+        digests = np.concatenate([original, stored, *others])
+        is_tie = [np.ones(len(lots), bool), stored != original]
+        is_tie += [facts[name].is_valid() for name in ("siblings", "twins")]
         lines = np.flatnonzero(np.concatenate(is_tie))
         ties = np.empty(len(lines), _TIE)
         ties["digest"], ties["place"] = digests[lines], lines % len(lots)
@@ -146,7 +154,7 @@ def split_order(
 
 
 class Twins:
-    """Samples that have the same bytes, before or after resizing, or the same manifest row."""
+    """Samples with the same bytes, before or after resizing, picture or manifest row."""
 
     def __init__(self, scratch: Path | None = None) -> None:
         self._count, folder = 0, None if scratch is None else str(scratch)

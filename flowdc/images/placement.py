@@ -47,3 +47,8 @@ class Placement(NamedTuple):
 
 
 UNMOVED = Placement(1, 0, 0, 0, 1, 0)
+
+
+def placement_box(transform: str | None) -> Box | None:
+    """Where the whole of the host's picture lies, by a ledger's `box_transform`."""
+    return Placement.from_json(transform).box((0, 0, 1, 1)) if transform else None

@@ -82,6 +82,16 @@ def check_readable(file: BinaryIO, max_pixels: int) -> str | None:
     return None
 
 
+def check_size(body: bytes, max_pixels: int) -> None:
+    """Before a stranger's picture is decoded. Raises ValueError or Rejected."""
+    _configure_pillow(max_pixels)
+    try:
+        size = Size(*open_image(body).size)
+    except Exception as error:
+        raise ValueError(str(error)) from None
+    _filter(size, ImageOptions(max_pixels=max_pixels))
+
+
 def _filter(size: Size, options: ImageOptions) -> None:
     if size.pixels > options.max_pixels:
         raise Rejected(Reason.TOO_MANY_PIXELS, f"{size} pixels")

@@ -6,10 +6,11 @@ from enum import IntEnum
 from pathlib import Path
 
 from flowdc.format.info import Columns
+from flowdc.format.ledger import VALIDATOR_COLUMN
 from flowdc.format.names import Kind
 from flowdc.protocol.codec import Codec
 from flowdc.protocol.leases import KnownHost, Lease
-from flowdc.settings import Settings
+from flowdc.settings import ImageOptions, Settings
 
 PROGRESS_FILE = "progress.jsonl"
 # Set for a vine_worker that shares the manager's disk: its tasks write their shards there.
@@ -61,8 +62,18 @@ class TaskSpec:
     # bytes are not stored a second time.
     held: dict[int, str] = field(default_factory=dict)
     blocklist: Path | None = None  # the digests of items that were taken down
+    annotation: Path | None = None  # an `AnnotationOrder`, for a task that computes columns
+    earlier_images: list[ImageOptions] = field(default_factory=list)  # to apply before `settings`
+    phash_column: str | None = None  # a recipe's, by which other bytes may be the same picture
+    is_recheck: bool = False  # requests are conditional, and each item is stored as no bytes
     share: float = 1.0  # of --max-bandwidth, for a task without a channel
     log_level: int = logging.WARNING  # of the manager's `flowdc` logger
+
+    @property
+    def further_columns(self) -> list[str | None]:
+        """Those that the task reads, beside the ones with a role."""
+        boxes = [options.bbox_col for options in [*self.earlier_images, self.settings]]
+        return [*boxes, self.phash_column, VALIDATOR_COLUMN if self.is_recheck else None]
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,9 @@ class WorkFolder:
         self.uploaded_mark = path / "uploaded"  # the destination has the tar, and we no longer do
         # The manager has accepted the shard, and only has to move its files.
         self.final_summary = path / "accepted.json"
+        # An annotation task writes only these. See protocol/annotations.py.
+        self.values = path / "values.arrows"
+        self.failure = path / "failure.json"
 
 
 @dataclass(frozen=True)

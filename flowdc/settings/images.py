@@ -1,5 +1,6 @@
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from flowdc.errors import InputError
 from flowdc.settings.option import option
@@ -72,3 +73,9 @@ class ImageOptions:
     def decodes_images(self) -> bool:
         filters = self.min_image_size is not None or self.max_aspect_ratio is not None
         return self.encodes_images or self.check_images or self.extract_exif or filters
+
+
+def image_options_among(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that differ from their defaults."""
+    defaults = vars(ImageOptions())
+    return {name: settings[name] for name, d in defaults.items() if settings.get(name, d) != d}

@@ -10,14 +10,15 @@ import ssl
 import sys
 import textwrap
 from collections.abc import Iterable, Mapping
+from keyword import iskeyword
 from pathlib import Path
-from typing import Any, get_origin
+from typing import Any, TypeVar, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
 from flowdc.errors import InputError
 from flowdc.format.outcomes import Status
-from flowdc.settings import Settings
+from flowdc.settings import ClusterOptions, LocalOptions, Settings
 from flowdc.settings.hosts import check_pattern, expand_variables, parse_header
 from flowdc.settings.http import checked_host_options
 from flowdc.settings.limits import WHOLE_RUN
@@ -26,6 +27,8 @@ from flowdc.settings.sources import normal_source, parse_header_command
 
 # A config may name these too. They say where a download is, not how it goes.
 LOCATION_KEYS = ("manifest", "output")
+
+T = TypeVar("T")
 
 _FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
 _MAX_INTEGER = 2**63 - 1
@@ -53,6 +56,29 @@ def make_settings(config: str | os.PathLike[str] | None = None, **overrides: Any
     return _cross_checked(Settings(**values | checked_options(overrides, None)))
 
 
+def command_settings(
+    model: type[T], command: str, config: str | os.PathLike[str] | None, options: Mapping[str, Any]
+) -> T:
+    """Those of a command on a stored dataset, whose `model` has an engine and its options."""
+    from flowdc.settings.config_file import read_config
+
+    stored = {} if config is None else read_config(Path(config).expanduser())
+    values = checked_options(stored, config, model, command)
+    values |= checked_options(options, None, model, command)
+    if values.get("batch", "off") != "off":
+        values.setdefault("engine", "taskvine")
+    if values.get("engine") != "taskvine":
+        values["batch"] = "off"
+    return model(**values)
+
+
+def task_settings(options: object) -> Settings:
+    """Those of a command's `options` that say where its tasks run."""
+    fields = dataclasses.fields(LocalOptions) + dataclasses.fields(ClusterOptions)
+    names = [*(field.name for field in fields), "quiet", "yes"]
+    return Settings(**{name: value for name, value in vars(options).items() if name in names})
+
+
 def fixed_settings(settings: Settings) -> dict[str, Any]:
     """The settings that shape the shards."""
     options = ((name, field.metadata["option"]) for name, field in _FIELDS.items())
@@ -60,7 +86,7 @@ def fixed_settings(settings: Settings) -> dict[str, Any]:
 
 
 def flag_name(option_name: str) -> str:
-    return f"--{option_name.replace('_', '-')}"
+    return f"--{option_name.rstrip('_').replace('_', '-')}"
 
 
 def check_names(names: Iterable[str], source: object, model: type, command: str) -> None:
@@ -77,6 +103,8 @@ def checked_options(
     values: Mapping[str, Any], source: object, model: type = Settings, command: str = "download"
 ) -> dict[str, Any]:
     """`values` as the types of `model`'s fields. `source` is their config file, if any."""
+    # Python keeps the word `except` for itself, so that option has an underscore after it.
+    values = {f"{name}_" if iskeyword(name) else name: value for name, value in values.items()}
     check_names(values, source, model, command)
     fields = {field.name: field for field in dataclasses.fields(model)}
     checked = {}
@@ -98,6 +126,8 @@ def checked_options(
 
 def _typed(value: Any, wanted: Any, option: Option) -> Any:
     value = [*map(_as_text, value)] if isinstance(value, list | tuple) else _as_text(value)
+    if isinstance(value, Mapping) and option.is_by_column:
+        value = [f"{column}={_as_text(given)}" for column, given in value.items()]
     if get_origin(wanted) is list and isinstance(value, str):
         value = [value]
     if get_origin(wanted) is dict:

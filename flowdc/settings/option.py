@@ -19,6 +19,10 @@ class Option:
     def host_is_optional(self) -> bool:
         return str(self.metavar).startswith("[HOST=]")
 
+    @property
+    def is_by_column(self) -> bool:
+        return str(self.metavar).startswith("COLUMN=")
+
 
 def option(default: Any, help: str, metavar: str | None = None, **traits: Any) -> Any:
     """A dataclass field that carries its `Option`. Values must be plain JSON."""

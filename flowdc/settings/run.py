@@ -18,6 +18,13 @@ class DisplayOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class EngineOptions(DisplayOptions):
+    """Of a command on a stored dataset"""
+
+    engine: Literal["local", "taskvine"] = option("local", "where the tasks run")
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunOptions(DisplayOptions):
     """The run"""
 
@@ -71,6 +78,7 @@ class ClusterOptions:
         "FILE",
     )
     task_cores: int = option(1, "cores that a task declares", "N", least=1)
+    task_gpus: int = option(0, "GPUs that a task declares", "N", least=0)
     task_memory: int = option(
         10**9, "memory that a task declares", "SIZE", unit="bytes", least=10**8
     )

@@ -14,11 +14,11 @@ import pyarrow as pa
 
 from flowdc.errors import DatasetError, InputError
 from flowdc.format.info import DatasetInfo
+from flowdc.format.samples import choose_decoders, decode_fields, reducing
 from flowdc.format.splits import Draw, Lottery, assign_splits, split_order
 from flowdc.loaders.shards import selection, splitting
 from flowdc.loaders.shards.catalog import Sample
 from flowdc.loaders.shards.data_store import DataStore
-from flowdc.loaders.shards.decoding import choose_decoders, decode_fields, reducing
 from flowdc.loaders.shards.disk_cache import DEFAULT_CACHE_BYTES, DiskCache
 from flowdc.loaders.shards.gaps import (
     DamagedSampleError,
@@ -303,7 +303,14 @@ class ShardDataset:
         if len(self) < _MANY_SAMPLES:
             return assign_splits(self._draws(seed, group_by), shares, order)
         ledgers = self._indexer.fingerprint_key([shard.tar for shard in self._shards])
-        asked = [shares, order, seed, group_by, self._split_seeds]
+        asked = [
+            shares,
+            order,
+            seed,
+            group_by,
+            self._split_seeds,
+            self.info and self.info.column_revision,
+        ]
         key = f"split of {self.location} {ledgers} {self.fingerprint()} {asked} {VERSION}"
         if len(known := self._cache.get(key) or b"") == 2 * len(self):
             return np.frombuffer(known, np.int16)

@@ -17,7 +17,7 @@ from flowdc.format.info import DatasetInfo
 from flowdc.format.ledger import SIDECAR_SUFFIXES
 from flowdc.format.names import INFO_FILE, sample_key, stem_of, summary_name, tar_name
 from flowdc.format.outcomes import Status
-from flowdc.format.splits import GROUP_COLUMN, Lottery
+from flowdc.format.splits import OPTIONAL_COLUMNS, Lottery
 from flowdc.format.tar import BLOCK, NAME_FIELD
 from flowdc.loaders.shards.catalog import Catalog, Listing, Sample
 from flowdc.loaders.shards.changes import Changes
@@ -65,7 +65,10 @@ class LedgerCatalog(Catalog):
         self.changes = Changes(dataset, listing)
         self.identity = only.text if only else self.store.location
         if verify or columns:
-            self.index_kind = repr([verify, sorted(columns)])
+            has_added = any(column.name in columns for column in self.info.column_files)
+            self.index_kind = repr(
+                [verify, sorted(columns), *[self.info.column_revision] * has_added]
+            )
         else:
             self.index_home = dataset.store
         if clash := {"__key__", self.info.item_suffix, *SIDECAR_SUFFIXES}.intersection(columns):
@@ -215,7 +218,7 @@ class LedgerCatalog(Catalog):
         return table.take(order[np.searchsorted(rows, shard.ids, sorter=order)])
 
     def split_facts(self, shard: ShardIndex, lottery: Lottery) -> pa.Table:
-        optional = [GROUP_COLUMN] * (lottery.group_by != GROUP_COLUMN)
+        optional = [name for name in OPTIONAL_COLUMNS if name != lottery.group_by]
         return lottery.facts(self.ledger(shard, lottery.columns, optional))
 
     def condition(self, text: str) -> tuple[Condition, set[str]]:
@@ -236,6 +239,6 @@ class LedgerCatalog(Catalog):
                 "Open it again."
             ) from None
         for name in set(columns or ()).difference(table.column_names, optional):
-            known = ", ".join(self._dataset.ledger(stem).column_names)
+            known = ", ".join(self._dataset.schema(stem).names)
             raise InputError(f"{self.identity} has no column {name!r}. It has {known}.")
         return table.filter(pc.equal(table["status"], Status.SUCCESS.value))

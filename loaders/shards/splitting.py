@@ -61,8 +61,8 @@ def warn_of_gaps(parts: Parts, shares: Sequence[float], strata: pa.ChunkedArray 
     gaps = []
     if twins := np.count_nonzero(parts == LEFT_OUT):
         gaps.append(
-            f"{twins:,} samples are in no part, as an older one with the same bytes, or from the "
-            "same manifest row, is in another part than they would be."
+            f"{twins:,} samples are in no part, as an older one with the same bytes or picture, or "
+            "from the same manifest row, is in another part than they would be."
         )
     groups, values = (None, None) if strata is None else group_numbers(strata)
     for part, share in enumerate(shares):

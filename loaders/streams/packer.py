@@ -10,8 +10,8 @@ from PIL import Image
 from torch.utils.data import default_collate
 
 from flowdc.errors import InputError
+from flowdc.format.samples import IMAGE_SUFFIXES
 from flowdc.images.decoding import Decoded
-from flowdc.loaders.shards.decoding import IMAGE_SUFFIXES
 from flowdc.loaders.streams.images import ImageFormat
 
 _NUMBER = int | float | np.number

@@ -12,6 +12,7 @@ from flowdc.format.dataset import Dataset
 from flowdc.format.names import stem_of
 from flowdc.format.outcomes import Status
 from flowdc.format.summary import read_summary
+from flowdc.manager.dataset.columns import damaged_files
 from flowdc.manager.dataset.destination import Copies
 from flowdc.manager.dataset.soundness import Depth, Finding, examine
 
@@ -28,10 +29,11 @@ class Verification:
     strays: list[str] = field(default_factory=list)  # files of shards that do not count
     unread_tars: int = 0  # at a destination that cannot be read back
     restored: dict[str, str] = field(default_factory=dict)  # what `repair` mended from a copy
+    columns: list[str] = field(default_factory=list)  # a sentence on each damaged file of one
 
     @property
     def ok(self) -> bool:
-        return not (self.damaged or self.unsettled_rows)
+        return not (self.damaged or self.unsettled_rows or self.columns)
 
 
 @dataclass
@@ -67,6 +69,10 @@ def verify_shards(dataset: Dataset, *, restores: bool) -> tuple[Verification, li
                 (found.restored if is_restored else found.damaged)[shard.stem] = str(shard.fault)
                 lost += [shard] * shard.is_lost
     found.damaged = dict(sorted(found.damaged.items()))
+    found.columns = [
+        f'The column "{column.name}" has lost its values for partition {partition}.'
+        for column, partition in damaged_files(dataset)
+    ]
     counted = {None, *stems}
     found.strays = sorted(name for name in dataset.store.sizes() if stem_of(name) not in counted)
     return found, lost

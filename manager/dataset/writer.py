@@ -23,9 +23,11 @@ from flowdc.errors import DatasetError, InputError
 from flowdc.files import delete_drafts
 from flowdc.format.dataset import Dataset
 from flowdc.format.info import Columns, DatasetInfo, ManifestInfo, read_info
+from flowdc.format.ledger import planned_columns
 from flowdc.format.names import INDEX_FILE, INFO_FILE, REPORT_FILE, tar_name
 from flowdc.format.secrets import public_urls, without_secrets
 from flowdc.manager.dataset.change import Change, Draft, apply_change, finish_change
+from flowdc.manager.dataset.columns import ColumnWriter
 from flowdc.manager.dataset.conditions import with_hidden_conditions
 from flowdc.manager.dataset.damaged import keep_copy_of_tar, purge_taken_down
 from flowdc.manager.dataset.description import describe
@@ -104,6 +106,7 @@ def repair_shards(folder: Path) -> tuple[Verification, set[int]]:
         with writer.destination.held():
             found, unsound = verify_shards(writer.dataset, restores=True)
             writer.recover(unsound)
+            writer.columns.repair()
         describe(folder)
     return found, writer.only_damaged
 
@@ -133,6 +136,8 @@ class Writer:
         self.dataset = Dataset(folder, with_hidden_conditions(info, folder, settings))
         self.destination = Destination(self.dataset)
         self.shards = Shards(self.dataset, is_export=is_export)
+        self.columns = ColumnWriter(self.dataset, settings)
+        self.is_recheck = False  # its tasks ask the hosts, and keep only the items' digests
         is_checked = has_info and not is_export  # an export has just written its partitions
         self.lost_partitions = (
             drop_unsound_partitions(self.state.plan, self.info) if is_checked else set()
@@ -156,6 +161,11 @@ class Writer:
 
     def partition_path(self, index: int) -> Path:
         return partition_path(self.state.plan, index)
+
+    def planned_names(self) -> list[str]:
+        """The columns that the stored rows have from their manifest."""
+        shards = self.shards.summaries()
+        return planned_columns(self.dataset.ledger(shards[0].stem).column_names) if shards else []
 
     def rows(self, index: int) -> pa.Table:
         """A partition's rows as they may be published: without their URLs' secrets."""
@@ -240,6 +250,7 @@ class Writer:
                 "Rows that no shard has are fetched again."
             )
         self.shards.recover()
+        self.columns.salvage(self.state.work_folders())
         self.shards.salvage_all()
         if to_rewrite := [shard for shard in to_rewrite if not self.dataset.awaits_rewrite(shard)]:
             draft = self.draft()

@@ -31,6 +31,7 @@ WORKER_PACKAGES = (
     "brotli",
     "certifi",
     "charset-normalizer",
+    "cloudpickle",
     "cykooz.resizer",
     "exifread",
     "idna",

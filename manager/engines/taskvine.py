@@ -9,6 +9,7 @@ import socket
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from flowdc.background import spawn
 from flowdc.errors import FlowdcError
@@ -29,7 +30,7 @@ from flowdc.settings.run import DEFAULT_PORT
 # The `exit` keeps the shell from replacing itself with Python: see `VineWorker.outlive`.
 _COMMAND = "{python} flowdc.pyz config.json partition.parquet out > task.log 2>&1; exit $?"
 _UNPACKED_PYTHON = '"$FLOWDC_LAUNCHER" python'  # batch/job.sh sets the variable
-_BLOCKLIST = "blocklist"  # its name in a task's sandbox
+_SHARED_FILES = ("blocklist", "annotation")  # fields of a spec, and their names in a sandbox
 _LOCAL_DISK_MB = 10  # a local worker's tasks write into the output folder instead
 _STUCK_AFTER = 30.0
 
@@ -90,10 +91,11 @@ class TaskVineEngine:
     def submit(self, assignment: Assignment) -> None:
         settings, spec = self._settings, assignment.spec
         cached_inputs, input_size = {}, assignment.partition.stat().st_size
-        if spec.blocklist:
-            cached_inputs[_BLOCKLIST] = str(spec.blocklist)
-            input_size += spec.blocklist.stat().st_size
-            spec = dataclasses.replace(spec, blocklist=Path(_BLOCKLIST))
+        for name in _SHARED_FILES:
+            if path := getattr(spec, name):
+                cached_inputs[name], input_size = str(path), input_size + path.stat().st_size
+                in_sandbox: dict[str, Any] = {name: Path(name)}
+                spec = dataclasses.replace(spec, **in_sandbox)
         outputs = {"out": str(assignment.folder), "task.log": str(assignment.log)}
         if assignment.progress:
             outputs[PROGRESS_FILE] = str(assignment.progress)
@@ -119,6 +121,7 @@ class TaskVineEngine:
                 memory_mb=math.ceil(settings.task_memory / 10**6),
                 disk_mb=self._disk_mb(input_size),
                 cached_inputs=cached_inputs,
+                gpus=settings.task_gpus,
             )
         )
 
@@ -218,7 +221,7 @@ class TaskVineEngine:
                 w for n, w in stats.workers.items() if not (w.is_set_aside or self.workers[n])
             ]
             self.machines = max(1, len(usable))
-            slots = sum(worker.cores // settings.task_cores for worker in usable)
+            slots = sum(_slots_of(worker, settings) for worker in usable)
             self.slots = max(self._fewest_slots, slots)
         elif len(self._seen) > local.count and not self._is_packing:
             self._is_packing = True
@@ -248,6 +251,11 @@ class TaskVineEngine:
                 f"No connected worker is large enough. Take {name}: {shortfall}. "
                 "Start larger workers, or lower --task-cores, --task-memory or --task-disk."
             )
+
+
+def _slots_of(worker: vine.WorkerStats, settings: Settings) -> int:
+    slots = worker.cores // settings.task_cores
+    return min(slots, worker.gpus // settings.task_gpus) if settings.task_gpus else slots
 
 
 def _exit_status(ended: vine.Ended) -> int:

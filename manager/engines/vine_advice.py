@@ -55,6 +55,8 @@ def shortfall(worker: WorkerStats, settings: Settings, task_disk: int) -> str | 
     memory, disk = worker.memory_mb * 10**6, worker.disk_mb * 10**6
     if worker.cores < settings.task_cores:
         return f"it has {worker.cores} core(s), and --task-cores is {settings.task_cores}"
+    if worker.gpus < settings.task_gpus:
+        return f"it has {worker.gpus} GPU(s), and --task-gpus is {settings.task_gpus}"
     if memory < settings.task_memory:
         wanted = format_bytes(settings.task_memory)
         return f"it has {format_bytes(memory)} of memory, and --task-memory is {wanted}"

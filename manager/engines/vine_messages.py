@@ -42,6 +42,7 @@ class Submission:
     disk_mb: int
     # Inputs that all tasks share, and that a worker is sent once. Like `outputs`, by name.
     cached_inputs: dict[str, str] = field(default_factory=dict)
+    gpus: int = 0
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class WorkerStats:
     is_set_aside: bool
     job: str | None = None  # its id, if --batch submitted it
     has_environment: bool = False
+    gpus: int = 0
 
 
 @dataclass(frozen=True)

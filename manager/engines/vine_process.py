@@ -115,6 +115,7 @@ class _Vine:
         manager, task = self._manager, self._new_task(wanted.command)
         task.set_tag(wanted.task)
         task.set_cores(wanted.cores)
+        task.set_gpus(wanted.gpus)
         task.set_memory(wanted.memory_mb)
         task.set_disk(wanted.disk_mb)
         # A buffer, unlike a command line or a variable, stays out of TaskVine's logs.
@@ -163,6 +164,7 @@ class _Vine:
                 status["disk_total"],
                 self._holds.is_set_aside(name),
                 *_job_of(status["os"]),
+                status.get("gpus_total", 0),
             )
             for name, status in statuses.items()
         }

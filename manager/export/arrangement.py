@@ -1,6 +1,7 @@
 """Which samples are exported, and where each goes. DuckDB works it out, on disk if need be."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ from flowdc.format.ledger import SIDECAR_SUFFIXES
 from flowdc.format.splits import LEFT_OUT, Lottery, assign_splits, split_order
 from flowdc.format.summary import PLACEHOLDER_URLS
 from flowdc.format.tar import BLOCK
+from flowdc.manager.computing import Workforce
+from flowdc.manager.export.choosing import Choosing, Step
 from flowdc.manager.export.request import Request
 from flowdc.manager.export.source import Source
 from flowdc.manager.scratch_database import ScratchDatabase, scratch_database
@@ -32,12 +35,19 @@ class Arrangement:
     left_out: dict[str, int]  # by the flag that did it, or TWINS
 
 
-def arrange(source: Source, request: Request, scratch: Path) -> Arrangement:
+def arrange(
+    source: Source,
+    request: Request,
+    scratch: Path,
+    choosing: Choosing | None = None,
+    workforce: Workforce | None = None,
+) -> Arrangement:
+    """`workforce` computes any hashes that `choosing` needs."""
     lottery = Lottery(request.seed, request.group_by, source.info.split_seeds)
     with scratch_database(scratch) as database:
-        for facts in _facts(source, request, lottery):
+        for facts in _facts(source, request, lottery, choosing):
             database.append("samples", facts)
-        left_out = _filter(database, request)
+        left_out = _filter(database, _steps(database, request, choosing, scratch, workforce))
         if sum(left_out.values()) == source.samples:
             causes = " and ".join(left_out)
             raise InputError(f"None of the {source.samples:,} samples is left after {causes}.")
@@ -62,10 +72,12 @@ def arrange(source: Source, request: Request, scratch: Path) -> Arrangement:
     return Arrangement(shard_rows, shard_of, place_of, left_out)
 
 
-def _facts(source: Source, request: Request, lottery: Lottery) -> Iterator[pa.Table]:
+def _facts(
+    source: Source, request: Request, lottery: Lottery, choosing: Choosing | None
+) -> Iterator[pa.Table]:
     """The little that decides a sample's place."""
     sizes = ["size", *(f"{suffix}_size" for suffix in SIDECAR_SUFFIXES)]
-    needed = ["url", *sizes, *lottery.columns]
+    needed = ["url", *sizes, *lottery.columns, *(choosing.columns if choosing else ())]
     condition, first = source.condition(request.where), 0
     for _, ledger in source.ledgers(needed + (condition.columns if condition else [])):
         count = len(ledger)
@@ -76,6 +88,7 @@ def _facts(source: Source, request: Request, lottery: Lottery) -> Iterator[pa.Ta
             "is_wanted": condition.matching(ledger) if condition else np.ones(count, bool),
             "url": ledger["url"] if request.drop_placeholders else pa.nulls(count, pa.string()),
         }
+        facts |= choosing.facts(ledger) if choosing else {}
         decisive = lottery.facts(ledger)
         yield pa.table(facts | dict(zip(decisive.column_names, decisive.columns, strict=True)))
 
@@ -99,23 +112,38 @@ def _assign(
     return int(np.count_nonzero(splits == LEFT_OUT))
 
 
-def _filter(database: ScratchDatabase, request: Request) -> dict[str, int]:
-    """Unmark the samples that the flags leave out. Returns how many each did."""
-    conditions = {"--where": "false"}  # it has been applied already
+def _steps(
+    database: ScratchDatabase,
+    request: Request,
+    choosing: Choosing | None,
+    scratch: Path,
+    workforce: Workforce | None,
+) -> Iterator[Step]:
+    yield "--where", "false"  # it has been applied already
     if request.drop_placeholders:
-        conditions["--drop-placeholders"] = f"""digest IN (
+        yield (
+            "--drop-placeholders",
+            f"""digest IN (
             SELECT digest FROM (SELECT DISTINCT digest, url FROM samples)
-            GROUP BY digest HAVING count(*) >= {PLACEHOLDER_URLS})"""
-    if request.dedupe_content:
-        conditions["--dedupe-content"] = (
-            "key NOT IN (SELECT min(key) FROM samples WHERE is_wanted GROUP BY digest)"
+            GROUP BY digest HAVING count(*) >= {PLACEHOLDER_URLS})""",
         )
-    counts: dict[str, int] = {}
-    for flag, condition in conditions.items():
+    if choosing and workforce:
+        yield from choosing.by_content(database, scratch, workforce)
+    if request.dedupe_content:
+        firsts = "SELECT min(key) FROM samples WHERE is_wanted GROUP BY digest"
+        yield "--dedupe-content", f"key NOT IN ({firsts})"
+    if choosing:
+        yield from choosing.by_count(database)
+
+
+def _filter(database: ScratchDatabase, steps: Iterator[Step]) -> dict[str, int]:
+    """Unmark the samples that the flags leave out. Returns how many each did."""
+    counts: Counter[str] = Counter()
+    for flag, condition in steps:
         database.run(f"UPDATE samples SET is_wanted = false WHERE is_wanted AND {condition}")
         unwanted = database.first("SELECT count(*) FROM samples WHERE NOT is_wanted")
-        counts[flag] = unwanted - sum(counts.values())
-    return {flag: count for flag, count in counts.items() if count}
+        counts[flag] += unwanted - counts.total()
+    return dict(+counts)
 
 
 def _slots(

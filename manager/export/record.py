@@ -1,6 +1,5 @@
 """What an export's folder says of itself, so that only the same export goes on in it."""
 
-import dataclasses
 import os
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -11,8 +10,8 @@ from flowdc.format.names import CARD_FILE, EXPORT_FILE
 from flowdc.format.records import decode_record
 from flowdc.manager.export.request import Request
 from flowdc.manager.export.stored_split import Description
-from flowdc.settings import ImageOptions
 from flowdc.settings.export import ExportFormat, ExportSettings
+from flowdc.settings.images import image_options_among
 from flowdc.storage import FolderStore, Store
 from flowdc.text import printable, some_of
 
@@ -74,12 +73,14 @@ def read_record(store: Store) -> ExportRecord | None:
 
 
 def open_record(
-    destination: Store, source_version: str, request: Request, settings: ExportSettings
+    destination: Store,
+    source_version: str,
+    request: Request,
+    settings: ExportSettings,
+    choice: list[object],
 ) -> tuple[ExportRecord, bool]:
     """The record of this export at `destination`, and whether it is new. Changes nothing."""
-    images = {f.name: getattr(settings, f.name) for f in dataclasses.fields(ImageOptions)}
-    chosen = {name: value for name, value in images.items() if value != getattr(ImageOptions, name)}
-    options = json_digest([settings.format, request, chosen])
+    options = json_digest([settings.format, request, image_options_among(vars(settings)), *choice])
     if not (record := read_record(destination)):
         _check_unused(destination)
         return ExportRecord(source_version, options, datetime.now(UTC).isoformat()), True

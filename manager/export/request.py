@@ -2,17 +2,13 @@
 
 import dataclasses
 import math
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 from flowdc.errors import InputError
-from flowdc.settings.config_file import read_config
 from flowdc.settings.export import ExportSettings
-from flowdc.settings.loading import checked_options, in_units
+from flowdc.settings.loading import in_units
 
 NO_SPLIT = ""  # the one split of an export without `--split`, written into DIR itself
 
@@ -48,19 +44,6 @@ class Request:
             shares={NO_SPLIT: 1.0} if settings.split is None else _shares(settings.split),
             group_by=settings.group_by,
         )
-
-
-def make_export_settings(
-    config: str | os.PathLike[str] | None, options: Mapping[str, Any]
-) -> ExportSettings:
-    stored = {} if config is None else read_config(Path(config).expanduser())
-    values = checked_options(stored, config, ExportSettings, "export")
-    values |= checked_options(options, None, ExportSettings, "export")
-    if values.get("batch", "off") != "off":
-        values.setdefault("engine", "taskvine")
-    if values.get("engine") != "taskvine":
-        values["batch"] = "off"
-    return ExportSettings(**values)
 
 
 def _shard_size(given: int | str) -> tuple[int, bool]:

@@ -17,13 +17,13 @@ from flowdc.format.names import EXPORT_FILE, stem_of
 from flowdc.format.patterns import tar_pattern
 from flowdc.format.records import decode_record, encode_record
 from flowdc.format.splits import split_order
+from flowdc.manager.computing import hiring
 from flowdc.manager.dataset.state import StateFolder, locked
 from flowdc.manager.dataset.takedowns import Takedowns
-from flowdc.manager.engines import credentials
-from flowdc.manager.engines.batch.pool import worker_pool
 from flowdc.manager.engines.batch.schedulers import check_cluster
 from flowdc.manager.export.arrangement import arrange
 from flowdc.manager.export.boxes import check_boxes_can_be_placed
+from flowdc.manager.export.choosing import Choosing
 from flowdc.manager.export.converting import convert
 from flowdc.manager.export.folders import even_out_folders
 from flowdc.manager.export.partitions import write_partitions
@@ -35,8 +35,9 @@ from flowdc.manager.export.source import Source
 from flowdc.manager.export.stored import StoredExport
 from flowdc.manager.export.stored_split import Description
 from flowdc.manager.run import OnProgress
-from flowdc.settings import ClusterOptions, ImageOptions, LocalOptions, Settings
+from flowdc.settings import Settings
 from flowdc.settings.export import ExportSettings
+from flowdc.settings.images import image_options_among
 from flowdc.storage import Store, is_s3
 
 _STAGED_SHARD_SIZE = 2000  # small enough to keep many cores busy with a modest dataset
@@ -64,8 +65,8 @@ def run_export(
         check_boxes_can_be_placed(source.dataset, settings.bbox_col, request.where)
     if settings.engine == "taskvine":
         check_cluster(settings)
-    places = Places(os.fspath(output), settings.format)
-    return _Exporter(source, places, request, settings, on_progress).run()
+    places, choosing = Places(os.fspath(output), settings.format), Choosing(source, settings)
+    return _Exporter(source, places, request, choosing, settings, on_progress).run()
 
 
 class _Exporter:
@@ -74,16 +75,22 @@ class _Exporter:
         source: Source,
         places: Places,
         request: Request,
+        choosing: Choosing,
         settings: ExportSettings,
         on_progress: OnProgress | None,
     ) -> None:
-        self._source, self._places, self._request = source, places, request
+        self._places, self._request = places, request
         self._settings, self._on_progress = settings, on_progress
-        record, self._is_new = open_record(places.destination, source.version, request, settings)
+        self._choosing = choosing
+        self._dropped = source.columns_to_drop(settings.drop_columns)
+        self._source = source.without(source.size_columns if settings.encodes_images else [])
+        record, self._is_new = open_record(
+            places.destination, source.version, request, settings, choosing.identity
+        )
         location = places.destination.location
         if record.is_changing:
             raise DatasetError(f"A removal in {location} is unfinished. Run it again.")
-        description = record.description or Description.of(source.info)
+        description = record.description or Description.of(source.without(self._dropped).info)
         described = dataclasses.replace(record, format=settings.format, description=description)
         if not (self._is_new or record.description or record.finished):
             StoredExport(location, described).delete()  # release 0.2 wrote secrets into its files
@@ -96,7 +103,9 @@ class _Exporter:
         if not self._is_done():
             with locked(self._places.work):
                 try:
-                    with worker_pool(self._settings, self._places.work) as self._pool:
+                    with hiring(
+                        self._settings, self._places.work, self._on_progress
+                    ) as self._workforce:
                         self._write()
                 except _Unfinished as unfinished:
                     problems = list(unfinished.args)
@@ -111,6 +120,9 @@ class _Exporter:
             )
         if not self._source.is_finished:
             warnings.append("The dataset is unfinished. The export has what is stored so far.")
+        condition = self._source.condition(self._request.where)
+        chosen_by = [*self._choosing.columns, *(condition.columns if condition else ())]
+        warnings += self._choosing.notes + self._source.gaps(chosen_by)
         warnings += [
             f'No sample fell into "{split}".' for split, n in record.samples.items() if not n
         ]
@@ -162,6 +174,7 @@ class _Exporter:
         if self._settings.decodes_images or (is_read_whole and is_mixed):
             source = self._staged()
             request = dataclasses.replace(request, where=None, drop_placeholders=False)
+        source = source.without([name for name in self._dropped if name in source.schema.names])
         folders = {split: self._places.folder_of(split) for split in request.shares}
         sizes = self._arranged("splits", source, request, folders)
         self._save(
@@ -226,7 +239,8 @@ class _Exporter:
         mark = self._places.work / f"{step}.json"
         if not mark.exists():
             scratch = empty_folder(self._places.work / "scratch")
-            arrangement = arrange(source, request, scratch)
+            choosing = None if self._is_staged(source) else self._choosing
+            arrangement = arrange(source, request, scratch, choosing, self._workforce)
             self._save()
             plans = {split: StateFolder.of(folder).plan for split, folder in folders.items()}
             for split in filter(arrangement.shard_rows.get, plans):
@@ -245,24 +259,23 @@ class _Exporter:
     ) -> dict[str, int]:
         """Returns how many samples failed, by reason."""
         # Workers can reach the dataset and S3, but perhaps not a local staging folder.
-        is_private = source is not self._source and not settings.upload
+        is_private = self._is_staged(source) and not settings.upload
         engine = "local" if is_private else self._settings.engine
         takedowns = Takedowns.read(source.dataset)
         status = write_shards(
-            folder, info, takedowns, settings, engine, self._pool, self._on_progress
+            folder, info, takedowns, settings, engine, self._workforce.pool, self._on_progress
         )
         if not status.finished:
             raise _Unfinished(*status.problems)
         return status.reasons
 
+    def _is_staged(self, source: Source) -> bool:
+        return source.dataset is not self._source.dataset
+
     def _task_settings(self, store: Store, *, images: bool) -> Settings:
-        groups = [LocalOptions, ClusterOptions, *[ImageOptions] * images]
-        names = [field.name for group in groups for field in dataclasses.fields(group)]
-        values = {name: getattr(self._settings, name) for name in [*names, "quiet"]}
-        if self._settings.engine == "taskvine":  # the same workers serve every step
-            password = credentials.password_file(values["password_file"], self._places.work)
-            values["password_file"] = str(password)
-        return Settings(**values, upload=store.location if is_s3(store.location) else None)
+        values = image_options_among(vars(self._settings)) if images else {}
+        upload = store.location if is_s3(store.location) else None
+        return dataclasses.replace(self._workforce.settings, **values, upload=upload)
 
     def _info(self, source: Source, settings: Settings, rows: list[int], name: str) -> DatasetInfo:
         record = self._stored.record

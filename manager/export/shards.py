@@ -14,6 +14,7 @@ from flowdc.manager.export.stored_split import Description
 from flowdc.manager.run import OnProgress, run_stages
 from flowdc.manager.status import DatasetStatus
 from flowdc.settings import ImageOptions, Settings
+from flowdc.settings.images import image_options_among
 from flowdc.settings.loading import fixed_settings
 from flowdc.version import VERSION
 
@@ -23,7 +24,10 @@ def exported_info(
 ) -> DatasetInfo:
     """An export keeps its source's keys and class numbers. `identity` tells it from others."""
     fixed = fixed_settings(settings) | {"grouping": "standard"}
-    if not settings.decodes_images:  # the items stay as the source's options made them
+    earlier = source.earlier_image_options
+    if settings.decodes_images:
+        earlier = [*earlier, image_options_among(source.settings)]
+    else:  # the items stay as the source's options made them
         names = {field.name for field in dataclasses.fields(ImageOptions)}
         fixed |= {name: value for name, value in source.settings.items() if name in names}
     digest = hashlib.sha256(identity.encode()).hexdigest()
@@ -40,6 +44,8 @@ def exported_info(
         split_rules=source.split_rules,
         split_seeds=source.split_seeds,
         source_fingerprint=source.key_origin,
+        earlier_image_options=earlier,
+        added_columns=[column.inherited() for column in source.added_columns],
     )
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from flowdc.errors import StorageError
+from flowdc.errors import DatasetError, InputError, StorageError
 from flowdc.format.dataset import Dataset
 from flowdc.format.exports import settled
 from flowdc.format.info import Columns
@@ -39,6 +39,7 @@ from flowdc.manager.export.parquet import ParquetSplit, item_column
 from flowdc.manager.export.places import Places, files_in_folders, open_place
 from flowdc.manager.export.record import ExportRecord, read_record
 from flowdc.manager.export.request import NO_SPLIT
+from flowdc.manager.export.source import Source
 from flowdc.manager.export.stored_split import Description, StoredSplit, open_parquet, shard_tables
 from flowdc.settings.export import ExportFormat
 from flowdc.storage import FolderStore, Store
@@ -166,6 +167,20 @@ def open_export(location: str | os.PathLike[str]) -> StoredExport | None:
         if export.format != "webdataset" or export.dataset_of(name):
             return export
     return None
+
+
+def sources_at(location: str | os.PathLike[str]) -> dict[str, Source]:
+    """The dataset there, or each split of the export, by the split's name."""
+    if not (export := open_export(location)):
+        return {NO_SPLIT: Source(location)}
+    if export.format != "webdataset":
+        raise InputError(
+            f"{export.location} is in the format {export.format}, which has no ledgers. "
+            "Export the same samples without --format, and give that folder."
+        )
+    if faults := export.faults() or export.lacks(dict.fromkeys(export.splits, 0)):
+        raise DatasetError(" ".join(faults))
+    return {split: Source(export.places.store_of(split).location) for split in export.splits}
 
 
 def has_users_card(store: Store) -> bool:

@@ -143,6 +143,12 @@ class ExportTakedown:
 
     def _change(self, note: ExportNote, source: str, standing: Takedowns) -> Keys:
         """Returns the keys that it found there."""
+        if note.is_recipe:
+            said = (
+                f"The recipe {note.location} may list them. Write it again, and share the new one."
+            )
+            self._reach.unreached += {said} - set(self._reach.unreached)
+            return _NO_KEYS
         if note.is_federated:
             self._reach.unreached.append(
                 f"The federated split {note.location} is not changed by a takedown. Make it again "

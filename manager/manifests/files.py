@@ -59,6 +59,11 @@ class Files:
         return cls(readers, sources)
 
     @property
+    def has_only_text(self) -> bool:
+        """Whether its format has no types, as CSV has none."""
+        return all(reader.grid for reader in self.readers)
+
+    @property
     def notes(self) -> list[str]:
         notes = dict.fromkeys(note for reader in self.readers for note in reader.notes)
         if names := dict.fromkeys(name for values in self.folder_values for name in values):

@@ -9,7 +9,7 @@ from flowdc.manager.manifests.reading import Form
 from flowdc.manager.manifests.sources import Source
 from flowdc.manager.manifests.spool import Spool
 
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _TAR_MARK = slice(257, 262)
 
 
@@ -18,7 +18,7 @@ def open_reader(source: Source, form: Form, spool: Spool) -> Reader:
         start = file.read(512)
     if start.startswith(PARQUET_MARK):
         return ParquetReader(source)
-    if start.startswith(_WORKBOOKS):
+    if start.startswith(WORKBOOKS):
         from flowdc.manager.manifests.spreadsheet import SpreadsheetReader
 
         return SpreadsheetReader(source, form, spool)

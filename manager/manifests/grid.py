@@ -148,7 +148,7 @@ def find_grid(name: str, rows: list[Row], form: Form, is_url: UrlTest, *, whole:
     if not header:
         _name_by_content(titles, body, places, unused)
     remark = "names moved above their values" if header and header not in written else None
-    return Grid(header, _distinct_names(titles, unused), url_index, title, remark)
+    return Grid(header, distinct_names(titles, unused), url_index, title, remark)
 
 
 def _aligned(row: Row, data: list[Row], url_index: int) -> Row:
@@ -251,7 +251,7 @@ def _name_by_content(
             titles[others[0]] = "caption"
 
 
-def _distinct_names(titles: list[str], unused: set[int]) -> list[str | None]:
+def distinct_names(titles: list[str], unused: set[int]) -> list[str | None]:
     names: list[str | None] = []
     taken = set(titles)
     firsts = {title: index for index, title in reversed(list(enumerate(titles)))}

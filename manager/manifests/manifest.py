@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from flowdc.errors import InputError
 from flowdc.format.info import Columns, DatasetInfo
-from flowdc.format.ledger import ledger_names
+from flowdc.format.ledger import RECIPE_DIGEST, ledger_names
 from flowdc.format.names import Kind
 from flowdc.manager.manifests.cells import ANY_LIST, PIPES_AND_BRACKETS
 from flowdc.manager.manifests.content import infer_kind, no_rows, suffixes_tell_kind, urls_among
@@ -36,6 +36,7 @@ from flowdc.manager.manifests.reading import (
     runs_of,
     total_size,
 )
+from flowdc.manager.manifests.recipes import KEY_COLUMN, KEY_HINT, recipe_of
 from flowdc.manager.manifests.roles import (
     IMAGE_CAPTIONS,
     find_role,
@@ -105,6 +106,17 @@ class Manifest:
         self._files = files
         self._asked = _asked_form(options, earlier)
         self._advice: list[str] = []
+        self.recipe = recipe_of(self.name, files)
+        if self.recipe:
+            options = self.recipe.with_roles(options)
+        elif {KEY_COLUMN, RECIPE_DIGEST} <= set(files.schema.names) and not (
+            options.hash_col or earlier
+        ):
+            raise InputError(
+                f"{self.name} has a recipe's columns, but has lost its header, as pandas drops it. "
+                "Use the recipe itself, with --where for a part of it. For new keys and no image "
+                f"options, pass --hash-col {RECIPE_DIGEST}."
+            )
         self.has_several_urls = False  # in a row; known once the files have been read
         with as_input_error(self.name):
             urls = self._find_urls(options, earlier)
@@ -170,13 +182,22 @@ class Manifest:
     def batches_with_first_urls(
         self, columns: Sequence[str] | None = None
     ) -> Iterator[tuple[pa.RecordBatch, pa.Array]]:
-        """Where a manifest row has several URLs, each of them comes with the first."""
+        """Where a manifest row has several URLs, each of them comes with the first.
+
+        Without `columns`, a recipe's rows also have their keys, as `KEY_HINT`.
+        """
         names = list(columns or self.schema.names)
         needed = {self._url.column, *(self._own[name] for name in names)}
+        recipe, last_key = None if columns else self.recipe, -1
+        needed.update([KEY_COLUMN] * bool(recipe))
         for batch in self._files.batches([f for f in self._fields if f.name in needed]):
             for rows in self._unfolded(batch):
                 values = [self._column(rows, name) for name in names]
-                yield pa.record_batch(values, names), rows.first_urls
+                found = pa.record_batch(values, names)
+                if recipe:
+                    keys = recipe.checked_keys(self.name, rows.batch[KEY_COLUMN], last_key)
+                    found, last_key = found.append_column(KEY_HINT, keys), keys[-1].as_py()
+                yield found, rows.first_urls
 
     def fingerprint(self) -> str:
         """Covers the content and how it is read, but neither file names nor times."""
@@ -243,15 +264,19 @@ class Manifest:
             # What the URL's own object says of it comes before what its row says.
             defaults = [f"{inside}.{name}" for name in defaults if inside] + defaults
             asked = getattr(options, f"{role}_col") or before.get(role)
-            if column := find_role(self.name, schema, role, asked, () if earlier else defaults):
+            if column := find_role(
+                self.name, schema, role, asked, () if earlier or self.recipe else defaults
+            ):
                 roles[role] = column
         for role in ("label", "caption") if self.kind == "image" else ("label",):
-            if role not in roles:
+            if role not in roles and not self.recipe:
                 self._advice += unused_role(schema, role, list(roles.values()))
         return roles
 
     def _name_columns(self, schema: pa.Schema, roles: dict[str, str]) -> None:
         types = dict(zip(schema.names, schema.types, strict=True))
+        if self.recipe:
+            del types[KEY_COLUMN]
         own = {name: name for name in types}
         self._caption_list = None
         if (caption := roles.get("caption")) and pa.types.is_list(types[caption]):
@@ -267,7 +292,9 @@ class Manifest:
         self.columns = Columns(**{role: names[column] for role, column in roles.items()})
         self._own = {names[name]: source for name, source in own.items()}
         self._fields = [
-            f if f.name == self._url.column and self._url.steps else f.with_type(types[f.name])
+            f
+            if f.name == self._url.column and self._url.steps
+            else f.with_type(types.get(f.name, f.type))
             for f in self._files.schema
         ]
 

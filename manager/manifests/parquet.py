@@ -48,7 +48,8 @@ class ParquetReader(Reader):
                 usual = max(_MAX_PROBED_BYTES, MAX_URL_LENGTH * about.num_values)
                 if about.total_uncompressed_size > usual:
                     self.bulky_columns.add(paths[leaf][0])
-        self.schema = pa.schema(field for field in schema if field.name != _PANDAS_INDEX)
+        fields = (field for field in schema if field.name != _PANDAS_INDEX)
+        self.schema = pa.schema(fields, schema.metadata)
 
     def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         buffer_size = min(_MAX_BUFFER_BYTES, _BUFFERS_BYTES // len(columns))

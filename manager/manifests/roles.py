@@ -42,7 +42,7 @@ def find_url_column(
     name: str, sample: pa.RecordBatch, places: dict[str, Place], asked: str | None
 ) -> tuple[Place, list[str]]:
     """Where the URLs are, and which other places may hold items."""
-    column = _match(asked, places) if asked else None
+    column = match_name(asked, places) if asked else None
     if column is not None and len(urls_among(values_at(sample, places[column]), paths=True)):
         return places[column], []
     values = {key: values_at(sample, p) for key, p in places.items() if not _NEVER.search(key)}
@@ -85,7 +85,9 @@ def _likely_url_columns(
     urls: dict[str, pa.Array], media: list[str], packed: list[str], asides: set[str]
 ) -> list[str]:
     """A plain column of media files, or else a list of items, or else whatever has most URLs."""
-    called_url = _match("url", urls) or _match("coco_url", urls)  # COCO also links to Flickr
+    called_url = match_name("url", urls) or match_name(
+        "coco_url", urls
+    )  # COCO also links to Flickr
     names = [name for name in urls if name not in packed and (name in media or name not in asides)]
     if called_url in media:
         return [str(called_url)]
@@ -135,11 +137,11 @@ def find_role(
 
     if not asked:
         for default in defaults:
-            column = _match(default, schema.names)
+            column = match_name(default, schema.names)
             if column and fits(column) and (default.endswith(role) or _holds_text(schema, column)):
                 return column
         return None
-    if (column := _match(asked, schema.names)) is None:
+    if (column := match_name(asked, schema.names)) is None:
         raise InputError(_no_such_column(name, asked, schema.names, f"--{role}-col"))
     if not fits(column):
         raise InputError(
@@ -172,7 +174,7 @@ def _holds_text(schema: pa.Schema, column: str) -> bool:
     return kind == pa.string() or bool(pa.types.is_list(kind))
 
 
-def _match(wanted: str, names: Iterable[str]) -> str | None:
+def match_name(wanted: str, names: Iterable[str]) -> str | None:
     """The column called `wanted`, or else the first that differs only in case and spacing."""
     if wanted in (names := list(names)):
         return wanted

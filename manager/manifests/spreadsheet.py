@@ -34,7 +34,7 @@ class SpreadsheetReader(Reader):
 
     def __init__(self, source: Source, form: Form, spool: Spool) -> None:
         super().__init__(source.name)
-        sheets = _read_sheets(source, form.sheet, spool)
+        sheets = read_sheets(source, form.sheet, spool)
         tests: list[UrlTest] = [is_web_url] if form.literal else [is_url, is_path]
         self._title, test = _choose_sheet(self.name, sheets, tests)
         self._rows = sheets[self._title]
@@ -73,7 +73,7 @@ def _telling_rows(rows: Iterator[Row], is_url: UrlTest) -> list[Row]:
     return sample
 
 
-def _read_sheets(source: Source, wanted: str | None, spool: Spool) -> dict[str, SpooledList]:
+def read_sheets(source: Source, wanted: str | None, spool: Spool) -> dict[str, SpooledList]:
     sheets: dict[str, SpooledList] = {}
     with contextlib.closing(_messages(source, wanted)) as messages:
         for kind, content in messages:

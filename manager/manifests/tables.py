@@ -15,7 +15,7 @@ from flowdc.manager.manifests.sizes import BATCH_BYTES, BATCH_ROWS, row_bytes, s
 class TableReader(Reader):
     def __init__(self, source: Any) -> None:
         super().__init__("the table")
-        self._table = _as_table(source)
+        self._table = as_table(source)
         self.schema = self._table.schema
         for field in self.schema:
             check_depth(self.name, field)
@@ -31,7 +31,7 @@ class TableReader(Reader):
                 yield batch[span]
 
 
-def _as_table(source: Any) -> pa.Table:
+def as_table(source: Any) -> pa.Table:
     if any(kind.__module__.partition(".")[0] == "pandas" for kind in type(source).__mro__):
         return _from_pandas(source.to_frame() if source.ndim == 1 else source)
     if hasattr(source, "__arrow_c_stream__") or isinstance(source, pa.RecordBatch):

@@ -61,7 +61,9 @@ _OFFLINE = Bound("network", "Bound by an outage: no host answers, so check the n
 _NO_WORKERS = Bound("no_workers", "Waiting for workers: none is connected, so start some.")
 _NO_JOBS = Bound("no_workers", "Waiting for the scheduler to start a worker.")
 _CPU = Bound("cpu", "Bound by the workers' CPU: add cores or workers.")
-COPYING = Bound("copying", "Copying stored items, as fast as the cores and the storage allow.")
+COPYING = Bound(
+    "copying", "Working through stored items, as fast as the cores and the storage allow."
+)
 AUDITING = Bound("audit", "Auditing: rows that failed or repeat are being asked again, calmly.")
 _SMALL_HOSTS = Bound(
     HostBound.SEARCH.value,

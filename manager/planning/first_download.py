@@ -1,5 +1,6 @@
 """The change that makes a dataset of an empty folder, or of one that holds only a plan."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from flowdc.format.info import SPLIT_RULES, DatasetInfo, ManifestInfo
@@ -51,6 +52,8 @@ def plan_first_download(writer: Writer, manifest: Manifest) -> Change:
         has_pinned_classes=bool(pinned),
         split_rules=SPLIT_RULES,
     )
+    if recipe := manifest.recipe:
+        draft.info = replace(draft.info, **recipe.info_fields(manifest.schema, draft.info))
     draft.plan = plan
     if choices:
         revise(writer, draft, Wanted(manifest, record, plan, plan_folder))

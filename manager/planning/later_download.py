@@ -5,7 +5,7 @@ from typing import Any
 
 from flowdc.errors import InputError
 from flowdc.format.info import Choice, Columns, ManifestInfo
-from flowdc.format.ledger import own_names, planned_columns
+from flowdc.format.ledger import own_names
 from flowdc.manager.dataset.change import Change, Changes, Draft
 from flowdc.manager.dataset.plan import Plan
 from flowdc.manager.dataset.plan_files import PlanDigests
@@ -45,7 +45,7 @@ def plan_later_download(writer: Writer, source: Any, manifest: Manifest) -> Chan
     if settings.update and (difference or choices != record.choices):
         if difference:
             info = under_current_rules(draft.info) if is_another else draft.info
-            manifest = open_as_update(source, settings, info, _columns_of(writer))
+            manifest = open_as_update(source, settings, info, writer.planned_names())
             id_column = _id_column(manifest, settings.id_col, record.id_column)
             record = dataclasses.replace(record, is_update=True, id_column=id_column)
         _pin_classes(writer, draft, manifest.columns, may_start_afresh=bool(difference))
@@ -189,11 +189,6 @@ def _doubt(manifest: Manifest, revised: Revised) -> str | None:
     if not (revised.counts.removed or (is_only_file and revised.last_row == "shortened")):
         return None
     return f"{cut[0]} ends in the middle of a line, so it may have been cut off."
-
-
-def _columns_of(writer: Writer) -> list[str]:
-    shards = writer.shards.summaries()
-    return planned_columns(writer.dataset.ledger(shards[0].stem).column_names) if shards else []
 
 
 def _id_column(manifest: Manifest, asked: str | None, before: str | None) -> str | None:

@@ -17,6 +17,7 @@ from flowdc.format.ledger import DUPLICATE_HINT, NO_CLASS
 from flowdc.manager.dataset.plan import PlannedPartition, partition_path
 from flowdc.manager.dataset.writer import NO_DATASET
 from flowdc.manager.manifests import Manifest
+from flowdc.manager.manifests.recipes import KEY_HINT
 from flowdc.manager.manifests.sizes import row_bytes, spans
 from flowdc.manager.planning.duplicates import RowSet
 from flowdc.manager.planning.rebuilding import ClassHints
@@ -81,12 +82,14 @@ class PartitionWriter:
 
     def _write(self, rows: pa.Table, path: Path) -> PlannedPartition:
         columns = {
-            "row": rows["row"],
+            "row": rows[KEY_HINT if self._manifest.recipe else "row"],
             "url": rows[self._manifest.columns.url],
             "host": self._survey.host_names.take(rows["host"]),
             "class_id": rows["class_id"].fill_null(NO_CLASS),
         }
-        columns |= {name: rows[name] for name in rows.column_names if name not in columns}
+        columns |= {
+            name: rows[name] for name in rows.column_names if name not in (*columns, KEY_HINT)
+        }
         table = self._hints.added_to(pa.table(columns))
         if self._options.dedupe:
             table = table.append_column(DUPLICATE_HINT, [self._repeats.has(rows["row"].to_numpy())])

@@ -66,6 +66,7 @@ class Search:
         self._stored = len(writer.takedowns), writer.takedowns.rules
         self._new, self._is_asked = list(new), is_asked
         self.forms = RowForms(writer, draft)
+        self._added = {column.name for column in writer.info.column_files}
         self.unjudged: list[Rule] = []  # their conditions do not fit these columns
         self._conditions = self._compiled()
         self.met_marks = np.empty(0, MARK_TYPE)  # all of the rows that `run` has met
@@ -73,7 +74,12 @@ class Search:
     @property
     def awaits_outcomes(self) -> bool:
         """Whether some condition can only be judged once a row has been fetched."""
-        return any(map(needs_outcome, self._conditions.values()))
+        return self.awaits_columns or any(map(needs_outcome, self._conditions.values()))
+
+    @property
+    def awaits_columns(self) -> bool:
+        """Whether some condition is on a column that `annotate` fills."""
+        return any(self._added.intersection(c.columns) for c in self._conditions.values())
 
     def run(self, partitions: Iterable[int], classes: list[str] | None = None) -> Found:
         """Add to the draft what the rules take down in these partitions.
@@ -146,8 +152,10 @@ class Search:
         for rows in [planned, *outdated]:
             for number, condition in self._conditions.items():
                 meets = condition.matching(rows)
-                if needs_outcome(condition) and not (self._is_asked and number in self._new):
-                    meets &= np.asarray(rows["reason"].is_valid(), np.bool_)
+                if not (self._is_asked and number in self._new):  # a null may be yet to come
+                    awaited = ["reason"] * needs_outcome(condition)
+                    for name in [*awaited, *self._added.intersection(condition.columns)]:
+                        meets &= np.asarray(rows[name].is_valid(), np.bool_)
                 found.append(_hits(rows, meets * np.int32(number)))
         return found
 

@@ -41,8 +41,10 @@ class RowForms:
         settings = writer.settings
         self._outcome = outcome_fields(images=settings.decodes_images, exif=settings.extract_exif)
         for shard in writer.shards.summaries()[:1]:
-            schema = writer.dataset.ledger(shard.stem).schema
-            self._outcome = pa.schema(list(schema)[len(planned_columns(schema.names)) :])
+            schema = writer.dataset.schema(shard.stem)
+            added = {column.name for column in writer.info.column_files}
+            planned = set(planned_columns(schema.names)) - added
+            self._outcome = pa.schema(field for field in schema if field.name not in planned)
 
     def planned(self, index: int, columns: list[str] | None = None) -> pa.Table:
         with pq.ParquetFile(self._draft.partition_path(index)) as file:
@@ -69,7 +71,8 @@ class RowForms:
     def outdated_lines(self, index: int, columns: list[str] | None = None) -> list[pa.Table]:
         """The ledgers that have samples in an earlier form."""
         shards = [shard for shard in self._writer.shards.of(index) if shard.outdated]
-        return [self._writer.dataset.ledger(shard.stem, columns) for shard in shards]
+        dataset = self._writer.dataset
+        return [dataset.ledger(s.stem, columns or dataset.schema(s.stem).names) for s in shards]
 
     def traces(self, index: int) -> pa.Table:
         """Every URL and digest that a row has: a line for its plan, and one for each ledger's."""

@@ -62,7 +62,8 @@ def uphold_after_fetching(writer: Writer) -> bool:
         if has_refused or search.awaits_outcomes:
             found = search.run(search.forms.partitions if search.awaits_outcomes else ())
             if found.rows:
-                draft.lost_items = 0  # the user agreed to this with the rule
+                # The user agreed to this with the rule, but not to what a new function may score.
+                draft.lost_items *= search.awaits_columns
                 writer.commit(draft.finish())
                 writer.notices.append(f"{found.rows:,} fetched row(s) meet a takedown.")
     purge_taken_down(writer.folder, writer.takedowns)
@@ -82,7 +83,7 @@ def with_refused_rows(writer: Writer) -> Takedowns:
     return writer.takedowns.plus("row", refused.values, refused.rules)
 
 
-def clean_earlier_format(writer: Writer, draft: Draft) -> None:
+def clean_earlier_format(writer: Writer, draft: Draft, *, always: bool = False) -> None:
     """Formats 1 and 2 published signatures, --where, and all about a takedown. Call this last."""
     if draft.info.format_version == FORMAT_VERSION:
         return
@@ -101,7 +102,7 @@ def clean_earlier_format(writer: Writer, draft: Draft) -> None:
         )
     has_condition = any(choice.where for choice in draft.info.manifests[-1].choices)
     is_finished = writer.dataset.is_finished(writer.shards.summaries())
-    if draft.is_revision or has_condition or not is_finished:
+    if always or draft.is_revision or has_condition or not is_finished:
         draft.info = dataclasses.replace(draft.info, format_version=FORMAT_VERSION)
 
 

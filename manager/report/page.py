@@ -22,6 +22,7 @@ from flowdc.manager.report.charts import Chart, make_chart
 from flowdc.manager.report.counts import COLUMNS, OutcomeCounts
 from flowdc.manager.report.flags import options_of
 from flowdc.manager.report.previews import Previewer
+from flowdc.manager.report.spreads import Spreads
 from flowdc.manager.report.timeline import Timeline
 from flowdc.storage import is_s3
 from flowdc.text import format_bytes, format_duration, printable
@@ -68,6 +69,8 @@ def _render(dataset: Dataset) -> str:
     hosts = _largest_hosts(dataset, summaries, counts, timeline)
     previewer = Previewer(dataset, summaries)
     samples, placeholders = previewer.samples(), previewer.placeholders()
+    spreads = Spreads(dataset, summaries, previewer) if samples else None
+    twins = spreads and spreads.twins()
     return _template().render(
         name=PurePosixPath(location).name,
         info=dataset.info,
@@ -92,6 +95,8 @@ def _render(dataset: Dataset) -> str:
         ],
         workers=workers_of(summaries),
         samples=samples,
+        spreads=spreads,
+        twins=twins,
         placeholders=placeholders,
         preview_trouble=previewer.trouble,
     )

@@ -102,7 +102,8 @@ class Dispatcher:
         concluding.add_done_callback(self._concluding.discard)
 
     def on_shard(self, summary: Summary) -> None:
-        self._uploads.add(summary.stem)
+        if summary.stem:  # an annotation's values are no shard
+            self._uploads.add(summary.stem)
 
     def on_no_channel(self, task: RunningTask) -> None:
         self._say_once(
@@ -144,7 +145,7 @@ class Dispatcher:
         writer, engine = self._writer, self._engine
         async with contextlib.AsyncExitStack() as closing:
             self._endings = TaskEndings(
-                writer.state.work, writer.shards, self._pending, engine, self._health, self
+                writer.state.work, self._pending, engine, self._health, self
             )
             closing.callback(self._endings.close)
             closing.push_async_callback(engine.close)

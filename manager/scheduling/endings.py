@@ -12,7 +12,6 @@ from typing import Protocol
 
 from flowdc.format.summary import Summary
 from flowdc.manager.dataset.salvage import BrokenShard, file_size
-from flowdc.manager.dataset.shards import Shards
 from flowdc.manager.engines import Engine
 from flowdc.manager.monitor.run_log import RunLogger
 from flowdc.manager.scheduling.health import WorkerHealth
@@ -46,13 +45,12 @@ class TaskEndings:
     def __init__(
         self,
         work: Path,
-        shards: Shards,
         pending: Pending,
         engine: Engine,
         health: WorkerHealth,
         run: Run,
     ) -> None:
-        self._work, self._shards, self._pending = work, shards, pending
+        self._work, self._pending = work, pending
         self._engine, self._health, self._run = engine, health, run
         self._disk_thread = ThreadPoolExecutor(1, "commit")
         self._crashes: Counter[PendingPartition] = Counter()
@@ -146,7 +144,7 @@ class TaskEndings:
             paths.append(self._work / task.name)
         folders = sorted(map(WorkFolder, paths), key=_fullness, reverse=True)
         try:
-            return self._shards.collect(folders[0]) if folders else None
+            return self._pending.collect(folders[0]) if folders else None
         finally:
             for folder in folders[1:]:
                 shutil.rmtree(folder.path, ignore_errors=True)
@@ -156,7 +154,7 @@ def _fullness(folder: WorkFolder) -> tuple[int, int]:
     """An uploaded shard ranks first. Of the others the largest does, and then the sealed one."""
     if folder.summary.exists() and folder.uploaded_mark.exists():
         return 1, 0
-    return 0, file_size(folder.tar) + file_size(folder.journal) + folder.summary.exists()
+    return 0, sum(map(file_size, (folder.tar, folder.journal, folder.values, folder.summary)))
 
 
 def _last_line(path: Path) -> str:

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from flowdc.format.ledger import RECIPE_DIGEST
 from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.engines import Assignment, Engine
 from flowdc.manager.monitor.run_log import RunLogger
@@ -21,7 +22,7 @@ from flowdc.manager.scheduling.task import RunningTask
 from flowdc.manager.stages.blocklist import blocklist_of
 from flowdc.manager.stages.pending import Pending, PendingPartition
 from flowdc.protocol.task_spec import TaskExit, TaskSpec
-from flowdc.settings import Settings
+from flowdc.settings import ImageOptions, Settings
 from flowdc.worker.hosts.policy import policy_for
 
 _RETRY_CHANNELS_AFTER = 600.0
@@ -235,6 +236,9 @@ class TaskLauncher:
             is_audit=partition.is_audit,
             **vars(brief),
             blocklist=blocklist,
+            earlier_images=[ImageOptions(**options) for options in info.earlier_image_options],
+            phash_column=info.phash_column if info.columns.hash == RECIPE_DIGEST else None,
+            is_recheck=self._writer.is_recheck,
             share=1 / self._engine.slots,
             certificates=self._certificates,
             parked={host: why for host, why in self._running.hosts.parked.items() if host in hosts},

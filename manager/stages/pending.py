@@ -17,6 +17,7 @@ from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.planning.refetching import Refetching
 from flowdc.manager.sharing.known_hosts import find_known_hosts
 from flowdc.protocol.leases import KnownHost
+from flowdc.protocol.work_folder import WorkFolder
 
 _TELLING_ANSWERS = 8  # this many of the wrong kind, and none of the right, put the kind in doubt
 
@@ -47,12 +48,13 @@ class Brief:
     stand_ins: list[str] = field(default_factory=list)
     earlier_audits: int = 0
     held: dict[int, str] = field(default_factory=dict)
+    annotation: Path | None = None
 
 
 class Pending:
     """The work of one stage of a run, queued by host. Its methods may be called from threads."""
 
-    are_copies = False
+    are_copies = False  # or any other tasks that read stored items, and ask no host
     suits_cluster = True  # otherwise only this machine can reach what its tasks read
 
     def __init__(self, writer: Writer) -> None:
@@ -126,6 +128,10 @@ class Pending:
         if part.rows_left:
             self._queues.setdefault(part.main_host, deque()).appendleft(part)
             self._count_waiting(part.index, part.rows_left)
+
+    def collect(self, folder: WorkFolder) -> Summary | None:
+        """Commit what a task has left in `folder`. Blocks."""
+        return self._writer.shards.collect(folder)
 
     def count(self, part: PendingPartition, summary: Summary) -> None:
         part.rows_left -= summary.count

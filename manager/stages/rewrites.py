@@ -82,6 +82,10 @@ def pending_rewrites(writer: Writer) -> PendingCopies:
     pending = PendingCopies(writer)
     if not (stale := _stale_shards(writer)):
         return pending
+    for index in {shard.partition for shard in stale} if writer.info.column_files else ():
+        rows = writer.rows(index)["row"]  # before the rewrite, whose need outlasts a kill
+        writer.columns.keep_only(index, rows.filter(~writer.takedowns.has_rows(rows)))
+    writer.columns.delete_unused()
     for shard in stale:
         make = functools.partial(_rewritten, writer, shard)
         pending.add(shard.partition, shard.count, shard.generation, make)

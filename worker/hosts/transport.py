@@ -62,6 +62,7 @@ class Answer:
     content_type: str = ""
     digest: str = ""  # the sha256 of an item, as the host sent it
     charset: str | None = None  # of a text item, if the host declares one
+    validator: str | None = None  # an item's ETag, or else its Last-Modified
 
 
 @dataclass(slots=True)

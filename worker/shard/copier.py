@@ -14,7 +14,6 @@ from flowdc.format.ledger import EXIF_FIELD, IMAGE_FIELDS
 from flowdc.format.names import sample_key
 from flowdc.format.outcomes import Reason, Rejected
 from flowdc.images.placement import Placement
-from flowdc.parc import Reading
 from flowdc.protocol.alterations import BOX_TRANSFORM, box_transforms
 from flowdc.protocol.copies import (
     FILE_HINT,
@@ -24,9 +23,6 @@ from flowdc.protocol.copies import (
     hint,
     order_of,
 )
-from flowdc.protocol.messages import FromManager
-from flowdc.protocol.network import NetworkReport
-from flowdc.protocol.progress import TaskReport
 from flowdc.protocol.task_spec import TaskSpec
 from flowdc.protocol.work_folder import WorkFolder
 from flowdc.worker.http.body import Body, Spool, chunks_of
@@ -37,11 +33,11 @@ from flowdc.worker.shard.partition import Partition
 from flowdc.worker.shard.readable import readable
 from flowdc.worker.shard.stored import read_stored
 from flowdc.worker.shard.writer import History, Item, ShardWriter
+from flowdc.worker.work import OfflineWork
 
 _STEP_BYTES = 8 << 20  # read in a thread, then written, while the event loop waits
 _STEP_ROWS = 512
 _IMAGE_COLUMNS = (*IMAGE_FIELDS.names, EXIF_FIELD.name)
-_OF_THE_ORIGINAL = ("original_width", "original_height", "original_sha256", EXIF_FIELD.name)
 _ALTERATION_COLUMNS = ("error_message", "original_sha256", BOX_TRANSFORM)
 
 Outcome = dict[str, Any]  # a row's carried columns
@@ -50,10 +46,8 @@ _Row = tuple[int, Outcome, Item | None]
 log = logging.getLogger(__name__)
 
 
-class Copier:
+class Copier(OfflineWork):
     """All or nothing: a copy costs no request, so one that is stopped is made again."""
-
-    ran_out_of_room = False
 
     def __init__(
         self,
@@ -70,6 +64,7 @@ class Copier:
         self._carried = carried_columns(table)
         self._hints = table.select([STORE_HINT, FILE_HINT, PROCESS_HINT, *map(hint, self._carried)])
         self._box_transforms = box_transforms(self._hints)
+        self._boxes = partition.column(spec.settings.bbox_col)
         self._is_stopped = False
         self._error: Exception | None = None
 
@@ -95,27 +90,6 @@ class Copier:
     def wind_down(self) -> None:
         """A part of a copy is of no use, so it goes on."""
 
-    def on_message(self, message: FromManager) -> None:
-        pass
-
-    def tick(self) -> None:
-        pass
-
-    def readings(self) -> dict[str, Reading]:
-        return {}
-
-    def network_report(self) -> NetworkReport:
-        return NetworkReport()
-
-    def flush(self) -> None:
-        pass
-
-    def report(self) -> TaskReport:
-        return TaskReport({})
-
-    def host_summaries(self) -> dict[str, dict[str, Any]]:
-        return {}
-
     async def _write(
         self, position: int, outcome: Outcome, item: Item | None, process: bool
     ) -> None:
@@ -126,6 +100,8 @@ class Copier:
             declared_size=outcome.get("declared_size"),
             content_type=None if item else outcome.get("content_type"),
             fetched_at=outcome.get("fetched_at"),
+            validator=outcome.get("http_validator"),
+            is_reencoded=None if self._purpose == "reuse" else outcome.get("reencoded"),
         )
         if item is None:
             reason, message = Reason.named(outcome["reason"]), outcome.get("error_message") or ""
@@ -146,15 +122,10 @@ class Copier:
             _close(item.body)
 
     async def _processed(self, position: int, item: Item) -> Item:
-        boxes = self._partition.boxes[position] if self._partition.boxes else None
+        boxes = self._boxes[position] if self._boxes else None
         transform = self._box_transforms[position].as_py()
         placement = Placement.from_json(transform) if transform else None
-        result = await processed(item, self._spec.settings, self._runtime, boxes, placement)
-        earlier = (item.ledger_fields or {}) | (item.image_fields or {})
-        original = {name: earlier[name] for name in _OF_THE_ORIGINAL if name in earlier}
-        result.image_fields = (result.image_fields or {}) | original
-        result.ledger_fields = (item.ledger_fields or {}) | (result.ledger_fields or {})
-        return result
+        return await processed(item, self._spec.settings, self._runtime, boxes, placement)
 
     def _rows(self) -> Generator[_Row, None, None]:
         """Leaves out the rows whose item is unusable."""

@@ -11,7 +11,9 @@ from flowdc.worker.process.runtime import Runtime
 from flowdc.worker.shard.writer import Item
 
 _ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256"}  # by the length of the hex digest
-_LARGEST_TO_DECODE = 256_000_000
+_OF_THE_ORIGINAL = ("original_width", "original_height", "original_sha256", "exif")
+
+LARGEST_TO_DECODE = 256_000_000
 
 
 def published_hash(value: str | bytes | None) -> tuple[str, str] | None:
@@ -32,7 +34,7 @@ async def processed(
     `boxes` is the row's cell of `--bbox-col`. They lie in the host's picture, and `placement`
     says where that lies in `item`, if it is known.
     """
-    if len(item.body) > _LARGEST_TO_DECODE:
+    if len(item.body) > LARGEST_TO_DECODE:
         raise Rejected(Reason.TOO_MANY_PIXELS, f"{len(item.body)} bytes are too many to decode")
     runtime.limiter.decoding += 1
     try:
@@ -68,6 +70,9 @@ def _process(item: Item, options: ImageOptions, cell: object, placement: Placeme
 
         fields["exif"] = exif_json(body)
     result = Item(image.body, image.content_type, digest, fields)
+    earlier = (item.ledger_fields or {}) | (item.image_fields or {})  # if it was processed before
+    fields |= {name: earlier[name] for name in _OF_THE_ORIGINAL if name in earlier}
+    result.ledger_fields = dict(item.ledger_fields or {})
     if placement and image.body is not body:
-        result.ledger_fields = {BOX_TRANSFORM: placement.then(image.placement).to_json()}
+        result.ledger_fields[BOX_TRANSFORM] = placement.then(image.placement).to_json()
     return result

@@ -17,7 +17,6 @@ from flowdc.format.info import Columns
 from flowdc.format.ledger import DUPLICATE_HINT, FOLDER_HINT, LABEL_HINT, ROW_FIELDS, without_hints
 from flowdc.format.secrets import without_secrets
 from flowdc.protocol.copies import is_copy
-from flowdc.settings.images import ImageOptions
 
 _BLOCK_ROWS, _BLOCK_CELLS = 512, 500_000  # the most that become Python objects at once
 _MAY_HOLD_TIMES = re.compile("timestamp|duration|extension")  # in the name of an Arrow type
@@ -32,8 +31,10 @@ class Partition:
     """Each list is indexed by a row's position in the partition. An absent column is empty."""
 
     def __init__(
-        self, table: pa.Table, columns: Columns, images: ImageOptions | None = None
+        self, table: pa.Table, columns: Columns, others: Iterable[str | None] = ()
     ) -> None:
+        """`others` are the columns that `column` is to give."""
+
         def values(column: str | None) -> list[Any]:
             return python_values(table[column]) if column in table.column_names else []
 
@@ -48,15 +49,18 @@ class Partition:
         self.duplicates: list[bool] = values(DUPLICATE_HINT)
         self.hashes: list[str | bytes | None] = values(columns.hash)
         self.captions = [_as_text(caption) for caption in values(columns.caption)]
-        self.boxes = values(images.bbox_col if images else None)
+        self._others = {name: values(name) for name in others}
         used = {*ROW_FIELDS.names, columns.url, columns.label, columns.caption}
-        others = [name for name in without_hints(table).column_names if name not in used]
-        self.metadata = _Metadata(table.select(others)) if others else ["{}"] * len(table)
+        rest = [name for name in without_hints(table).column_names if name not in used]
+        self.metadata = _Metadata(table.select(rest)) if rest else ["{}"] * len(table)
+
+    def column(self, name: str | None) -> list[Any]:
+        return self._others.get(name, [])
 
     def clear(self) -> None:
         """Give the memory back, for sealing to use."""
         for values in vars(self).values():
-            if isinstance(values, list | _Metadata):
+            if isinstance(values, list | dict | _Metadata):
                 values.clear()
 
 

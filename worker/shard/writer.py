@@ -48,6 +48,8 @@ class History:
     declared_size: int | None = None  # the Content-Length of an item that was refused as too large
     content_type: str | None = None  # of a body that was refused as of the wrong kind
     fetched_at: int | None = None  # in ms since 1970, where the outcome is copied from a ledger
+    validator: str | None = None  # the item's ETag, or else its Last-Modified
+    is_reencoded: bool | None = None  # None unless the row is a recipe's
     findings: list[tuple[str, str]] | None = None  # to add to the lists in its host's summary
 
 
@@ -89,6 +91,7 @@ class ShardWriter:
         entry = self._entry(position, Reason.OK, history)
         key, size = entry["key"], len(item.body)
         entry["content_type"], entry["size"], entry["sha256"] = item.content_type, size, item.sha256
+        entry["http_validator"], entry["reencoded"] = history.validator, history.is_reencoded
         if item.ledger_fields:
             entry.update(item.ledger_fields)
         if item.image_fields:

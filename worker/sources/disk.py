@@ -46,13 +46,14 @@ class DiskReader:
         spec: TaskSpec,
         hashes: list[str | bytes | None],
         new_receiver: Callable[[], Receiver],
+        is_reencoded: Callable[[Job, Item], Awaitable[bool]],
         store: Callable[[Job, Item], Awaitable[None]],
         on_error: Callable[[Job, Exception], None],
     ) -> None:
         self.jobs: deque[Job] = deque()
         self.is_stopped = False
         self._files = Files(AllowedSources(spec.settings))
-        self._kind, self._hashes = spec.kind, hashes
+        self._kind, self._hashes, self._is_reencoded = spec.kind, hashes, is_reencoded
         self._new_receiver, self._store, self._on_error = new_receiver, store, on_error
 
     async def run(self, is_paused: Callable[[], bool]) -> None:
@@ -106,9 +107,12 @@ class DiskReader:
             body, name = receiver.body(), job.url.target.replace("?", "%3F")
             content_type = identify(body, self._kind, name, name)
             await check_end(body, content_type, is_framed=True)
-            if failure := hash_mismatch(wanted, receiver):
+            item = Item(body, content_type, receiver.digests[0].hexdigest())
+            if (failure := hash_mismatch(wanted, receiver)) and not await self._is_reencoded(
+                job, item
+            ):
                 raise failure
-            await self._store(job, Item(body, content_type, receiver.digests[0].hexdigest()))
+            await self._store(job, item)
         except Exception as error:
             self._on_error(job, error)
         finally:

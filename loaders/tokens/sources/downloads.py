@@ -39,9 +39,11 @@ class DownloadTables:
         self.pieces = len(self._shards)
         self.identity = self.outline = [shard.ledger_sha256 for shard in self._shards]
         info = self._dataset.info
+        if any(column.name in spec.needed_columns for column in info.column_files):
+            self.identity = self.outline = [*self.identity, f"columns {info.column_revision}"]
         self.dataset_identity = info.identity
         # The ledger's column for each name that a config may use.
-        self._columns = {n: n for n in self._dataset.ledger(self._shards[0].stem).column_names}
+        self._columns = {n: n for n in self._dataset.schema(self._shards[0].stem).names}
         if info.columns.caption:
             self._columns = dict.fromkeys([_TEXT, "caption"], info.columns.caption) | self._columns
         items = {_TEXT} if info.kind == "text" else set()

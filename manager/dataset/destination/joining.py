@@ -6,7 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flowdc.errors import InputError, StorageError
-from flowdc.format.names import INFO_FILE, REMOVED_FILE, done_stems, ledger_name, summary_name
+from flowdc.format.names import (
+    INFO_FILE,
+    REMOVED_FILE,
+    column_of,
+    done_stems,
+    ledger_name,
+    summary_name,
+)
 from flowdc.manager.dataset.destination.lease import (
     OWN_FILE_PREFIX,
     DestinationLease,
@@ -96,5 +103,6 @@ def _forget_dataset(folder: Path, destination: Store) -> None:
         PublishedShards(folder, destination).unmark(stem)
         for name in (summary_name(stem), ledger_name(stem)):
             (folder / name).unlink(missing_ok=True)
-    (folder / REMOVED_FILE).unlink(missing_ok=True)
+    for name in (*filter(column_of, os.listdir(folder)), REMOVED_FILE):
+        (folder / name).unlink(missing_ok=True)
     (folder / INFO_FILE).unlink()

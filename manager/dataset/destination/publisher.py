@@ -12,6 +12,7 @@ from flowdc.format.names import (
     CARD_FILE,
     INFO_FILE,
     REMOVED_FILE,
+    column_of,
     done_stems,
     ledger_name,
     shard_files,
@@ -47,10 +48,17 @@ class Publisher:
         """Does nothing while dataset.json stays as it was last published."""
         if (info := (self._folder / INFO_FILE).read_bytes()) != self._info_there:
             self.lease.confirm()
-            for name in (REMOVED_FILE, INFO_FILE):
+            # Columns go up as they are written, unless they are older than the --upload.
+            is_first = not (self._info_there or self._published.stems())
+            columns = filter(column_of, os.listdir(self._folder) if is_first else ())
+            for name in (REMOVED_FILE, INFO_FILE, *columns):
                 if (self._folder / name).exists():
                     self._destination.put(self._folder / name, name)
             self._info_there = info
+
+    def publish_file(self, path: Path, name: str) -> None:
+        self.lease.confirm()
+        self._destination.put(path, name)
 
     def publish_card(self, names: Iterable[str]) -> None:
         self.lease.confirm()

@@ -9,7 +9,14 @@ from pathlib import Path
 from flowdc.errors import DatasetError, InputError
 from flowdc.files import replacing
 from flowdc.format.info import DatasetInfo, read_info
-from flowdc.format.names import INFO_FILE, REMOVED_FILE, done_stems, ledger_name, summary_name
+from flowdc.format.names import (
+    INFO_FILE,
+    REMOVED_FILE,
+    column_of,
+    done_stems,
+    ledger_name,
+    summary_name,
+)
 from flowdc.format.summary import Summary, read_summary, replaced_stems
 from flowdc.manager.dataset.destination.lease import OWN_FILE_PREFIX
 from flowdc.manager.dataset.destination.marks import PublishedShards
@@ -91,9 +98,8 @@ class Reconciler:
                 "Use a new output folder: with this --upload to go on with that dataset, "
                 "or with another to start afresh."
             )
-        if theirs.revision > ours.revision or (
-            theirs.revision == ours.revision and _revised(theirs) != _revised(ours)
-        ):
+        is_ahead = theirs.revision > ours.revision or theirs.column_revision > ours.column_revision
+        if is_ahead or (theirs.revision == ours.revision and _revised(theirs) != _revised(ours)):
             raise self._continued_elsewhere()
 
     def _continued_elsewhere(self) -> InputError:
@@ -137,7 +143,7 @@ class Reconciler:
     def _adopt_info(self) -> None:
         for stale in StateFolder.of(self._folder).plan.glob("*"):
             stale.unlink()
-        self._fetch(REMOVED_FILE, INFO_FILE)
+        self._fetch(*filter(column_of, self._listing), REMOVED_FILE, INFO_FILE)
 
     def _adopt_shard(self, stem: str) -> None:
         self._fetch(ledger_name(stem), summary_name(stem))

@@ -96,6 +96,7 @@ class Factory:
             *(f"--wrapper-input={name}" for name in (SCRIPT, SETUP, PASSWORD)),
             f"--wrapper={_WRAPPER}",
             f"--cores={size.cores}",
+            *[f"--gpus={size.gpus}"] * bool(size.gpus),
             f"--memory={size.memory_mb}",
             f"--disk={size.disk_mb}",
             *("--debug=vine", "--debug=batch", "--factory-period=2", "--parent-death"),

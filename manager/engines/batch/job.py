@@ -48,6 +48,7 @@ class JobSize:
     memory_mb: int
     disk_mb: int
     least_disk_mb: int  # for one task
+    gpus: int  # those of one task
 
     @classmethod
     def of(cls, options: ClusterOptions) -> "JobSize":
@@ -58,6 +59,7 @@ class JobSize:
             memory_mb=tasks * math.ceil(options.task_memory / 10**6),
             disk_mb=tasks * task_disk_mb + environment_mb,
             least_disk_mb=task_disk_mb + environment_mb,
+            gpus=options.task_gpus,
         )
 
 
@@ -85,6 +87,7 @@ def write_job(folder: Path, options: ClusterOptions, invitation: Invitation) -> 
         "ssl": "" if options.no_ssl else "--ssl",
         "patience": math.ceil(options.worker_timeout),
         "cores": size.cores,
+        "gpus": size.gpus,
         "memory": size.memory_mb,
         "least_disk": size.least_disk_mb,
         "python_folder": Path(sys.executable).parent,

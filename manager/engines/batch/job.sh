@@ -75,6 +75,7 @@ set +euo pipefail # the file may have set these
 
 if [[ $SLURM_JOB_ID ]]; then # --batch-options may have asked for more, or for a whole node
     cores=$SLURM_CPUS_ON_NODE
+    gpus=${SLURM_GPUS_ON_NODE:-$gpus}
     memory=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * cores))} # 0 is all of it
 fi
 addresses=${FLOWDC_MANAGER_HOST:-$addresses}
@@ -93,7 +94,8 @@ fi
 # With --disk, it would leave as soon as other jobs had used some of the room.
 set -m # a process group for the worker and its helpers
 "$files/vine_worker" $ssl --password "$files/pwfile" --workspace "$scratch/workspace" \
-    --cores "$cores" --memory "$memory" --disk-percent 90 --os "$label" "${features[@]}" \
+    --cores "$cores" --gpus "$gpus" --memory "$memory" --disk-percent 90 \
+    --os "$label" "${features[@]}" \
     --connect-timeout "$patience" --idle-timeout "$((5 * patience))" --max-backoff 2 \
     --parent-death "$manager" "$port" &
 worker=$!

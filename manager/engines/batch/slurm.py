@@ -81,6 +81,8 @@ def _flags(options: ClusterOptions) -> tuple[list[str], list[str]]:
     ours = ["--nodes=1", "--ntasks=1", f"--cpus-per-task={size.cores}", "--export=ALL"]
     if not any(word.startswith(("--mem=", "--mem-per")) or word == "--mem" for word in theirs):
         ours.append(f"--mem-per-cpu={math.ceil(size.memory_mb / size.cores)}M")
+    if size.gpus and not any(word.startswith(("--gres", "--gpus", "-G")) for word in theirs):
+        ours.append(f"--gres=gpu:{size.gpus}")
     return [*ours, *theirs], known.exclude
 
 

@@ -16,6 +16,7 @@ from flowdc.errors import InputError
 from flowdc.format.ledger import DUPLICATE_HINT, ROW_FIELDS, without_hints
 from flowdc.format.secrets import without_secrets
 from flowdc.manager.dataset.sameness import published_digests
+from flowdc.manager.manifests.ids import id_texts
 from flowdc.manager.planning.revisions.digests import digests_of
 from flowdc.manager.scratch_database import ScratchDatabase
 
@@ -178,7 +179,7 @@ class Matcher:
                 f'The dataset has no column "{name}" to match rows by. '
                 "Add it with an update that matches by URL, without --id-col."
             )
-        return _or_else(_id_texts(rows[name], name), items)
+        return _or_else(id_texts(rows[name], name), items)
 
     def _captions(self, rows: pa.Table, unused: pa.Array) -> pa.Array:
         name = self._rules.caption_column
@@ -220,18 +221,3 @@ def _compared_columns(new: pa.Schema, old: pa.Schema) -> list[str]:
 
 def _is_plain(kind: pa.DataType) -> bool:
     return bool(kind in (pa.string(), pa.bool_()) or pa.types.is_integer(kind))
-
-
-def _id_texts(ids: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
-    """So that the 7 of a parquet file matches the 7 or 7.0 of a CSV file, or of pandas' floats."""
-    if pa.types.is_binary(ids.type) or pa.types.is_fixed_size_binary(ids.type):
-        return pa.chunked_array([[value and value.hex() for value in ids.to_pylist()]], pa.string())
-    if pa.types.is_floating(ids.type):  # Arrow would write 1e+15 as that
-        values = [None if value != value else value for value in ids.to_pylist()]
-        ids = pa.chunked_array([[None if v is None else repr(v) for v in values]], pa.string())
-    try:
-        return pc.replace_substring_regex(ids.cast(pa.string()), r"^(-?[0-9]+)\.0+$", r"\1")
-    except pa.ArrowException:
-        raise InputError(
-            f'Column "{name}" holds {ids.type}. Give --id-col a column of text or numbers.'
-        ) from None

@@ -9,7 +9,7 @@ from typing import Literal
 
 from flowdc.errors import InputError
 from flowdc.format.column_types import recorded_types
-from flowdc.format.info import Choice
+from flowdc.format.info import Choice, DatasetInfo
 from flowdc.manager.dataset.change import Changes, Draft
 from flowdc.manager.dataset.conditions import condition_text
 from flowdc.manager.dataset.writer import Writer
@@ -30,10 +30,12 @@ class Revised:
 def revise(writer: Writer, draft: Draft, wanted: Wanted) -> Revised:
     """Add to `draft` what it takes for the dataset to have the `wanted` rows."""
     settings, old, record = writer.settings, draft.info, wanted.record
+    recipe, schema = wanted.manifest.recipe, wanted.manifest.schema
+    _check_fits(writer, old, wanted)
     rules = MatchRules(
         has_choices=bool(record.choices),
         keeps_unchosen=wanted.keeps_unchosen,
-        first_new_key=old.key_count if record.is_update else None,
+        first_new_key=old.key_count if record.is_update and not recipe else None,
         id_column=record.id_column,
         hash_column=wanted.manifest.columns.hash,
         caption_column=wanted.manifest.columns.caption,
@@ -63,16 +65,35 @@ def revise(writer: Writer, draft: Draft, wanted: Wanted) -> Revised:
         dealer.deal(matcher.fates(), is_partial=count < wanted.plan.rows)
     counts, new = dealer.changes(), dealer.info
     # A part of the manifest has the column types of the whole.
-    schema = wanted.manifest.schema
     types = recorded_types(schema, lambda _: wanted.partitions()) if record.choices else {}
     record = dataclasses.replace(record, types=types)
     next_key = old.key_count + counts.new if record.is_update else record.rows
+    added = [c for c in old.added_columns if c.number is not None or c.name in schema.names]
+    fields = {"next_key": next_key, "added_columns": added}
     draft.revise(
         dealer.plan(),
         manifests=[record],
         columns=new.columns,
         earlier_columns=new.earlier_columns,
         classes=new.classes,
-        next_key=next_key,
+        **recipe.info_fields(schema, old) if recipe else fields,
     )
     return Revised(counts, dealer.last_row)
+
+
+def _check_fits(writer: Writer, old: DatasetInfo, wanted: Wanted) -> None:
+    name, recipe = wanted.manifest.name, wanted.manifest.recipe
+    steps = recipe.image_options[:-1] if recipe else old.earlier_image_options
+    is_foreign = recipe and wanted.record.is_update and recipe.key_origin != old.key_origin
+    if is_foreign or steps != old.earlier_image_options:
+        raise InputError(
+            f"{name} is the recipe of another dataset than {writer.folder}. Download it into a new "
+            "folder, where --reuse takes the items from this one."
+        )
+    added = {column.name.casefold() for column in old.column_files}
+    added -= set(map(str.casefold, writer.planned_names()))  # an added one may hide a recipe's
+    if clashing := [c for c in wanted.manifest.schema.names if c.casefold() in added]:
+        raise InputError(
+            f'{name} has the column "{clashing[0]}", which `annotate` has added to the dataset. '
+            "Rename the manifest's, or delete the dataset's with `flowdc annotate --drop`."
+        )

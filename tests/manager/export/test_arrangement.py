@@ -11,13 +11,15 @@ from hypothesis import strategies as st
 
 from flowdc.errors import InputError
 from flowdc.manager.export.arrangement import LEFT_OUT, TWINS, arrange
-from flowdc.manager.export.request import Request, make_export_settings
+from flowdc.manager.export.request import Request
 from flowdc.manager.export.source import Source
+from flowdc.settings.export import ExportSettings
+from flowdc.settings.loading import command_settings
 from tests.support.datasets import make_dataset
 
 
 def request(**options):
-    return Request.of(make_export_settings(None, options))
+    return Request.of(command_settings(ExportSettings, "export", None, options))
 
 
 def places(items, columns=None, **options):

@@ -1,0 +1,1 @@
+"""The commands that add columns to a dataset: `annotate` and `recheck`."""

@@ -1,0 +1,1 @@
+"""Computing columns from stored samples."""
