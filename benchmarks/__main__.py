@@ -16,6 +16,7 @@ NAMES = [
     "resizing",
     "updating",
     "exporting",
+    "curating",
     "shard_reading",
     "shard_locality",
     "shard_opening",

@@ -4,10 +4,13 @@ import ast
 import contextlib
 import dataclasses
 import functools
+import os
 import pkgutil
 import re
 import shutil
+import sys
 
+import pandas as pd
 import pytest
 
 import flowdc
@@ -16,12 +19,14 @@ from flowdc.storage.s3_client import s3_client
 from tests.support import manual
 from tests.support.manual_reader import Reader, write_inputs
 from tests.support.origin import Origin
-from tests.support.runs import run_flowdc
+from tests.support.runs import run, run_flowdc
 
 RUN = ("python", "yaml", *manual.SHELLS)
 NOT_CODE = ("", "json", "mermaid", "text")
 BLOCKS = {page: list(manual.blocks_of(page)) for page in manual.PAGES}
 WITH_EXAMPLES = [page for page in BLOCKS if any(block.language in RUN for block in BLOCKS[page])]
+TUTORIAL = manual.ROOT / "docs/tutorial.md"
+MODELS = os.environ.get("HF_HOME") or os.path.expanduser("~/.cache/huggingface")
 OTHERS_FLAGS = {
     *("--catalog", "--cores", "--disk", "--idle-timeout", "--workspace"),  # TaskVine
     *("--cpus-per-task", "--exclusive", "--mem"),  # SLURM
@@ -76,6 +81,11 @@ def desk(page, inputs, tmp_path, monkeypatch, request):
     monkeypatch.setenv("TOKEN", "secret")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     code = "".join(block.text for block in BLOCKS[page])
+    for model in re.findall(
+        r'from_pretrained\("(.*?)"', "".join(b.text for b in BLOCKS[page] if b.file)
+    ):
+        monkeypatch.setenv("HF_HOME", MODELS)
+        fetch_model(model)
     if "load_dataset" in code:
         monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
     for name in set(re.findall(r"s3://([a-z0-9-]+)", code)):
@@ -89,10 +99,57 @@ def desk(page, inputs, tmp_path, monkeypatch, request):
     assert proxy.requests == [], "an example asked for something beyond loopback"
 
 
-@pytest.mark.slow
-@each(WITH_EXAMPLES)
-def test_the_examples_run(page, desk, host, datasets):
+def fetch_model(name):
+    """Into this user's cache, in a process of its own: all others are kept offline."""
+    code = "from huggingface_hub import snapshot_download as get; import sys"
+    code += "; get(sys.argv[1], allow_patterns=sys.argv[2:])"
+    words = [sys.executable, "-c", code, name, "*.json", "*.safetensors"]
+    if (fetched := run(*words, env=os.environ | {"HF_HUB_OFFLINE": "0"})).returncode:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"No {name}: {fetched.stderr[-300:]}"
+        )
+
+
+def read(page, host, datasets):
     Reader([block for block in BLOCKS[page] if block.language in RUN], host, datasets).read_on()
+
+
+@pytest.mark.slow
+@each([page for page in WITH_EXAMPLES if page != TUTORIAL])
+def test_the_examples_run(page, desk, host, datasets):
+    read(page, host, datasets)
+
+
+@pytest.mark.slow
+@each([TUTORIAL])
+def test_the_tutorial_ends_with_the_dataset_that_it_shared(page, desk, host, datasets):
+    read(page, host, datasets)
+    garden, rebuilt = (flowdc.read_ledger(name).set_index("key") for name in ("garden", "rebuilt"))
+    splits = {split: flowdc.read_ledger(f"best/{split}") for split in ("train", "val")}
+    best = pd.concat(ledger.assign(split=split) for split, ledger in splits.items()).set_index(
+        "key"
+    )
+    assert garden.confidence.nunique() > 250 and garden.flowdc_twins.nunique() >= 8
+    assert best.flowdc_twins.dropna().is_unique
+    assert best.confidence.min() > garden.confidence.quantile(0.1)
+    for name in ("split", "class_id", "confidence"):
+        assert rebuilt[name].equals(best[name].sort_index())
+    verdicts = garden.recheck[rebuilt.index]
+    assert set(verdicts) == {"same", "reencoded", "changed", "gone"}
+    assert (rebuilt.status == "success").equals(verdicts.isin(["same", "reencoded"]))
+    assert rebuilt.sha256[verdicts == "same"].equals(
+        best.sha256[verdicts.index[verdicts == "same"]]
+    )
+
+
+@each([*BLOCKS, manual.ROOT / "CHANGELOG.md", manual.ROOT / "CONTRIBUTING.md"])
+def test_the_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+        anchors = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+        assert not anchor or anchor in anchors, f"{file}#{anchor}"
 
 
 @each(BLOCKS)

@@ -129,7 +129,7 @@ class DemoOrigin:
         return pa.Table.from_pylist(records)
 
     def rot(self, share: float = 0.1) -> None:
-        """Let time pass. Of this share of the pictures, a third each die, change or are re-encoded."""
+        """Of this share of the pictures, a third each die, change or are encoded anew."""
         random = Random(self._seed)
         pictures = [(p, f) for p, f in self._files.items() if f and p.startswith("/photos/")]
         for number, (path, file) in enumerate(

@@ -102,6 +102,8 @@ class _Exporter:
         problems: list[str] = []
         if not self._is_done():
             with locked(self._places.work):
+                if self._is_new:
+                    self._places.clear_work()
                 try:
                     with hiring(
                         self._settings, self._places.work, self._on_progress
@@ -166,8 +168,6 @@ class _Exporter:
 
     def _write(self) -> None:
         source, request = self._source, self._request
-        if self._is_new:
-            self._places.clear_work()
         # A tool fetches a whole tar for any part of it, so its tars are read once, in order.
         is_mixed = request.shuffle or len(request.shares) > 1
         is_read_whole = not all(store.reads_ranges for store in source.stores())

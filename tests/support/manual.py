@@ -32,6 +32,7 @@ class Block(NamedTuple):
     language: str
     is_run: bool  # false after a fence such as ```python no-run
     text: str
+    file: str | None  # after a fence such as ```python save-as=my.py
 
     def commands(self):
         """The lines that a user types, each with its continuations."""
@@ -46,7 +47,8 @@ def blocks_of(page):
     for match in _FENCE.finditer(text):
         language, marks, code = match.groups()
         line = text.count("\n", 0, match.start()) + 1
-        yield Block(page, line, language, "no-run" not in marks.split(), textwrap.dedent(code))
+        is_run, file = "no-run" not in marks.split(), marks.partition("save-as=")[2] or None
+        yield Block(page, line, language, is_run, textwrap.dedent(code), file)
 
 
 def spans_of(page):

@@ -36,6 +36,10 @@ _GBIF = {
 1|CC0_1_0|Hymenoptera|Apis|Apis mellifera""",
     "multimedia.txt": "gbifID|type|identifier|license\n1|StillImage|http://m.example/1|CC0_1_0",
 }
+_SCORING = """class Score:
+    def __call__(self, samples):
+        return {"brightness": [sample["jpg"].convert("L").getextrema()[1] for sample in samples]}
+"""
 _WAITING = re.compile(r"time\.sleep\(\d{3,}\)")  # how an example keeps its hosts up for the next
 _PHOTOS = re.compile(r"^.*(?<![\w/])photos(?![\w.-]).*", re.MULTILINE)
 
@@ -69,6 +73,8 @@ def write_inputs(folder, origin):
         (folder / name).mkdir()
     boxes = [[[0.1, 0.1, 0.5, 0.5]]] * len(table)
     table.assign(face_bboxes=boxes).to_parquet(folder / "metadata/0.parquet")
+    table[["url"]].assign(score=table.index / 40).to_parquet(folder / "scores.parquet")
+    (folder / "my.py").write_text(_SCORING)
     (folder / "takedowns.txt").write_text(f"{table.url[0]}\n")
     (folder / "known-bad.txt").write_text(f"{'0' * 64}\n")
     for name, text in _INATURALIST.items():
@@ -104,7 +110,9 @@ class Reader:
 
     def _run(self, block):
         self._provide_datasets(block.text)
-        if block.language == "python":
+        if block.file:
+            Path(block.file).write_text(block.text)
+        elif block.language == "python":
             code = "\n" * block.line + _WAITING.sub("read_on()", block.text)
             exec(compile(code, block.page, "exec"), self._names)
         elif block.language == "yaml":

@@ -4,9 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 import flowdc
+from flowdc.format.dataset import Dataset
 from flowdc.loaders import ShardDataset
 from tests.support.datasets import tar_members
 from tests.support.runs import run
@@ -110,3 +112,16 @@ def test_a_newer_version_is_refused(tmp_path, command):
     result = run("flowdc", command, tmp_path)
     assert result.returncode == 2
     assert "format version 99" in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", [VERSION_1, VERSION_2])
+def test_an_earlier_dataset_takes_columns_and_gives_a_recipe(tmp_path, version):
+    out = shutil.copytree(version / "finished", tmp_path / "out")
+    before = flowdc.read_ledger(out, ["sha256"])
+    table = pa.table({"row": before.row, "score": before.row * 2})
+    assert flowdc.annotate(out, table=table, on="row", quiet=True).finished
+    after = flowdc.read_ledger(out, ["sha256", "score"]).dropna()
+    assert list(after.sha256) == list(before.sha256.dropna()) and after.score.equals(after.row * 2)
+    assert Dataset(out).info.format_version == 3 and flowdc.verify(out).ok
+    assert flowdc.recipe(out, tmp_path / "recipe.parquet", quiet=True).samples == {"": len(after)}

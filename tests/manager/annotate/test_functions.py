@@ -79,7 +79,7 @@ def test_the_columns_work_wherever_a_manifests_do(out, function, tmp_path):
     best = ShardDataset(out, columns=["vector"]).filter("score >= 0.18")
     assert sorted(sample["vector"] for sample in best) == [[18, 200], [19, 200]]
     drawn = DataStream(ShardDataset(out), batch_size=1, weights="score")
-    assert "000000000000" not in {batch["__key__"][0] for batch in drawn}
+    assert "000000000000" not in {batch[0]["__key__"] for batch in drawn}
     export(out, tmp_path / "best", where="score >= 0.18")
     assert '"score":0.19' in stock_samples(tmp_path / "best")[19]["json"]["metadata"]
     export(out, tmp_path / "table", format="parquet")

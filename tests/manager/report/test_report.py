@@ -24,6 +24,7 @@ from flowdc.manager.report.activity import HostActivity
 from flowdc.manager.report.timeline import Timeline
 from flowdc.storage.s3_client import s3_client, split_s3
 from tests.support.datasets import image_bytes, make_dataset
+from tests.support.gallery import annotate, picture
 
 
 class Page(HTMLParser):
@@ -264,3 +265,23 @@ def test_reasons_and_fields_of_a_later_release_are_shown_or_ignored(tmp_path, ca
     assert "eaten other 1 50.0%" in report(tmp_path).text("failures")
     assert main(["status", str(tmp_path)]) == 0
     assert "1 other (eaten)" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_it_describes_the_data(tmp_path):
+    items = [picture(n) for n in range(12)] + [picture(0, (100, 75)), picture(0, (120, 90))]
+    captions = [f"<b>caption {n}</b>" for n in range(len(items))]
+    folder = make_dataset(tmp_path / "out", items, captions=captions, chunk_size=5)
+    page = report(folder)
+    assert "<b>caption 3</b>" in page.text("samples")
+    assert "Short side 75 px median 150 px 150 px" in page.text("sizes")
+    assert page.text("columns") == page.text("twins") == ""
+    scores = {"row": range(13), "<score>": [n / 4 for n in range(13)], "kind": ["<i>"] * 13}
+    annotate(folder, table=pa.table(scores | {"vector": [[1.0]] * 13}), on="row")
+    annotate(folder, images=True)
+    page = report(folder)
+    assert "0 median 1.5 3 1 without a value" in page.text("columns")
+    assert "Lowest 0 0.25 0.5 0.75 1 Highest 2 2.25 2.5 2.75 3" in page.text("columns")
+    assert "<i> 100%" in page.text("columns") and "score" not in page.tags
+    assert "3 samples in 1 group" in page.text("twins")
+    assert len(page.thumbnails) == 14 + 10 + 3
