@@ -3,8 +3,8 @@
 annotate  `flowdc annotate` with a function that only reads each picture's width, in one process,
           beside a loop over `ShardDataset(decode=True)`. Both are whole commands, with start-up.
 twins     With --photos: each picture under those folders, shrunk to 640 px, gets six copies.
-          Those under 100 px are left out. Each pair of originals that is joined is named, as a
-          folder may have true twins.
+          Left out are those under 100 px, and those that are blank without their transparency. Each
+          pair of originals that is joined is named, as a folder may have true twins.
 search    Random hashes. A tenth are twins that differ in up to 20 bits, and a tenth are plain.
 lists     `export --only` with a DataComp subset file, of which 1,000 values are in the dataset.
 """
@@ -93,7 +93,7 @@ def _originals(folders: list[Path]) -> Iterator[tuple[Path, Image.Image]]:
         if path.suffix in (".jpg", ".png") and not path.is_symlink():
             picture = decode_rgb(path.read_bytes(), (640, 640))
             picture.thumbnail((640, 640))
-            if min(picture.size) >= 100:
+            if min(picture.size) >= 100 and np.asarray(picture).min() < 240:
                 yield path, picture
 
 

@@ -22,7 +22,7 @@ from flowdc.format.names import sample_key, stem_of
 from flowdc.manager.computing import Pictures, Workforce, hiring
 from flowdc.manager.export.samples import manifest_columns
 from flowdc.manager.export.source import Source
-from flowdc.manager.export.stored import sources_at
+from flowdc.manager.export.stored import sources_at, unshared_columns
 from flowdc.manager.manifests.recipes import KEY_COLUMN, Recipe
 from flowdc.manager.planning.sorter import Sorter
 from flowdc.manager.run import OnProgress
@@ -60,16 +60,17 @@ def make_recipe(
         raise InputError(
             f"-o {file} must name a .parquet file in a folder that exists, as recipe.parquet does."
         )
-    sources = {
-        split: _narrowed(s, options.drop_columns) for split, s in sources_at(dataset).items()
-    }
+    sources = sources_at(dataset)
+    unshared = unshared_columns([source.dataset for source in sources.values()])
+    for split, source in sources.items():
+        sources[split] = _narrowed(source, options.drop_columns, unshared)
     first = next(iter(sources.values()))
     recipe = Recipe.of(first.info)
     if len(sources) > 1:  # together they are the whole again, and can draw the same lots
         recipe = dataclasses.replace(recipe, split_seeds=recipe.split_seeds[:-1])
     phash = None
-    if recipe.kind == "image" and first.dataset.info.phash_column not in first.dropped:
-        is_taken = "phash" in map(str.casefold, first.schema.names)
+    if recipe.kind == "image" and not {"phash", f"{OUR_PREFIX}phash"} & {*options.drop_columns}:
+        is_taken = "phash" in map(str.casefold, set(first.schema.names) - first.dropped)
         phash = first.info.phash_column or f"{OUR_PREFIX * is_taken}phash"
         recipe.added_columns[phash] = IMAGES
     if any(sources):  # the splits take the place of a column of that name
@@ -119,13 +120,13 @@ def write_recipe(path: Path, recipe: Recipe, tables: Iterable[pa.Table], scratch
                 )
 
 
-def _narrowed(source: Source, dropped: list[str]) -> Source:
+def _narrowed(source: Source, dropped: list[str], unshared: set[str]) -> Source:
     """Leaves out what would not be true of a copy, too."""
     location, info = source.dataset.store.location, source.info
     if source.dataset.awaits_audit or any(map(source.dataset.awaits_rewrite, source.shards)):
         raise DatasetError(f"A download or a removal in {location} is unfinished. Run it again.")
     stale = [*source.size_columns, *(c.name for c in info.added_columns if c.origin == RECHECK)]
-    source = source.without([*source.columns_to_drop(dropped), *stale])
+    source = source.without([*source.columns_to_drop(dropped), *stale, *unshared])
     for step in Recipe.of(source.info).image_options:
         if (boxes := step.get("bbox_col")) and boxes not in set(
             source.schema.names

@@ -27,7 +27,7 @@ _DECODED_SIDE = 4 * _SIDE  # a JPEG that is decoded at a smaller scale shows its
 # In a drawing, many waves are zero but for noise. Only a wave above this sets its bit.
 _FAINTEST_WAVE = 6.0
 _DIFFERING_SHARE = 0.09  # of the bits that two views have set: 21 for the usual 120 each
-_COLOUR_TOLERANCE = 4  # of 255
+_COLOUR_TOLERANCE, _NEARLY_WHITE = 4, 240  # of 255
 
 _COSINES = np.sqrt(2 / _SIDE) * np.cos(
     np.pi / _SIDE * np.outer(np.arange(_WAVES), np.arange(_SIDE) + 0.5)
@@ -46,9 +46,11 @@ def measure(body: bytes, box: Box | None = None) -> Measured:
     try:
         with open_image(body) as image:
             decoded = decode(image, body, Size(_DECODED_SIDE, _DECODED_SIDE))
+            picture = Image.fromarray(decoded.pixels)
+            if image.has_transparency_data and decoded.pixels.min() >= _NEARLY_WHITE:
+                picture = image.convert("RGBA").getchannel("A").convert("RGB")  # all that it shows
     except Exception as error:  # Pillow's decoders meet damage with errors of every type
         raise ValueError(str(error)) from None
-    picture = Image.fromarray(decoded.pixels)
     picture = picture if decoded.turn is None else picture.transpose(decoded.turn)
     return Measured(*upright(decoded.size, decoded.turn), _hash(picture, box or (0, 0, 1, 1)))
 

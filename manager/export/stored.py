@@ -5,7 +5,7 @@ import dataclasses
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -92,9 +92,13 @@ class StoredExport:
         if self.format != "webdataset":
             yield from self.files_of(split).listings()
         elif dataset := self.dataset_of(split):
+            others = filter(None, map(self.dataset_of, self.splits))
+            unshared = unshared_columns([dataset, *others])
             for shard in dataset.summaries():
                 if shard.tar:
-                    yield shard.tar, sample_lines(dataset.ledger(shard.stem))
+                    names = dataset.schema(shard.stem).names if dataset.info.column_files else []
+                    names = [name for name in names if name not in unshared]
+                    yield shard.tar, sample_lines(dataset.ledger(shard.stem, names))
 
     def lines(self) -> Iterator[pa.Table]:
         return (lines for split in self.splits for _, lines in self.listings(split))
@@ -181,6 +185,12 @@ def sources_at(location: str | os.PathLike[str]) -> dict[str, Source]:
     if faults := export.faults() or export.lacks(dict.fromkeys(export.splits, 0)):
         raise DatasetError(" ".join(faults))
     return {split: Source(export.places.store_of(split).location) for split in export.splits}
+
+
+def unshared_columns(splits: Sequence[Dataset]) -> set[str]:
+    """Those that were added to some of an export's splits, and not to all."""
+    added = [{column.name for column in split.info.added_columns} for split in splits]
+    return set.union(*added) - set.intersection(*added)
 
 
 def has_users_card(store: Store) -> bool:

@@ -120,7 +120,9 @@ class Spreads:
 
     def _spread(self, name: str, origin: str, kind: pa.DataType) -> Spread:
         if not (column := self._columns.get(name)):
-            return Spread(name, f"from {origin}, of the type {kind}")
+            return Spread(
+                name, f"from {origin}: {'objects' if pa.types.is_struct(kind) else 'lists'}"
+            )
         spread = Spread(name, f"from {origin}", column.missing)
         spread.histogram = _histogram(self._kept(name), _number)
         for ends, shown in ((column.lowest, spread.lowest), (column.highest, spread.highest)):

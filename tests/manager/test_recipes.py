@@ -174,3 +174,13 @@ def test_texts_are_checked_by_their_digests_alone(origin, tmp_path):
     origin.answers["/1.txt"] = [reply(200, b"another")]
     assert rebuild(recipe, tmp_path / "copy").recipe["changed"] == 1
     assert flowdc.recheck(out, quiet=True).counts["changed"] == 1
+
+
+def test_one_split_of_an_export_takes_columns_of_its_own(out, tmp_path):
+    export(out, small := tmp_path / "small", split="a=0.5,b=0.5")
+    annotate(small / "a", images=True)
+    annotate(small / "a", function=lambda samples: {"n": [int(s["__key__"]) for s in samples]})
+    first = stored_rows(small / "a")[0]
+    assert flowdc.remove(small / "a", where=f"n = {first}", quiet=True).samples == 1
+    table = pq.read_table(recipe_of(small))
+    assert (len(table), table["phash"].null_count, "n" in table.column_names) == (11, 0, False)

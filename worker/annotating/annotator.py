@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import logging
 import socket
 from collections import Counter
@@ -26,6 +25,10 @@ from flowdc.protocol.work_folder import WorkFolder
 from flowdc.worker.annotating.function import WrongFunction, as_columns, explain, load_function
 from flowdc.worker.annotating.samples import Stored, read_samples
 from flowdc.worker.work import OfflineWork
+
+_BATCH_BYTES = 250_000_000  # decoded; 64 photos of a camera would take 3 GB
+
+_Decoded = tuple[Stored, dict[str, Any] | None]  # None if it cannot be
 
 log = logging.getLogger(__name__)
 
@@ -70,13 +73,21 @@ class Annotator(OfflineWork):
             failure = Failure(str(error), isinstance(error, WrongFunction))
             self._folder.failure.write_bytes(encode_record(failure))
 
-    def _batches(self) -> Iterator[list[Stored]]:
-        samples = read_samples(self._partition, self._suffix, self._folder.path)
+    def _batches(self) -> Iterator[list[_Decoded]]:
+        """Each list is emptied once the next is asked for."""
+        batch, size = list[_Decoded](), 0
         try:
-            while not self._is_winding_down and (
-                batch := list(itertools.islice(samples, self._order.batch_size))
-            ):
-                yield batch
+            for stored in read_samples(self._partition, self._suffix, self._folder.path):
+                if self._is_winding_down:
+                    return
+                batch.append((stored, sample := self._decoded(stored)))
+                picture = (sample or {}).get("jpg")
+                size += stored.line["size"] + (4 * picture.width * picture.height if picture else 0)
+                if len(batch) == self._order.batch_size or size > _BATCH_BYTES:
+                    yield batch
+                    batch.clear()
+                    size = 0
+            yield batch
         except OSError as error:
             if is_disk_full(error):
                 raise
@@ -85,8 +96,7 @@ class Annotator(OfflineWork):
                 "a shared disk, or on S3. If the tar is lost, run `flowdc verify --repair`."
             ) from None
 
-    def _annotate(self, batch: list[Stored], file: BinaryIO) -> None:
-        decoded = [(stored, self._decoded(stored)) for stored in batch]
+    def _annotate(self, decoded: list[_Decoded], file: BinaryIO) -> None:
         self._write([stored for stored, sample in decoded if sample is None], {}, file)
         if not (batch := [stored for stored, sample in decoded if sample is not None]):
             return
@@ -101,7 +111,7 @@ class Annotator(OfflineWork):
         """Tries the samples one by one, to name the first at which the function fails."""
         keys = [sample_key(stored.line["row"]) for stored in batch]
         for stored in batch[: len(batch) * (len(batch) > 1)]:
-            self._annotate([stored], file)
+            self._annotate([(stored, self._decoded(stored))], file)
         what = f"sample {keys[0]}"
         if len(batch) > 1:
             what = f"a batch of {len(batch)} that begins with {what}, and on none of them alone"

@@ -41,6 +41,13 @@ def test_plain_pictures_are_twins_only_of_their_own_colour():
     assert groups.tolist() == [*range(256)] * 2
 
 
+def test_white_shapes_on_nothing_are_told_apart():
+    logos = [Image.new("RGB", (90, 60), "white") for _ in range(2)]
+    for seed, logo in enumerate(logos):
+        logo.putalpha(photo(90, 60, seed).convert("L"))
+    assert not look_alike(*(hashed(logo, "PNG") for logo in logos))
+
+
 def views_with_twins(count, seed):
     random = np.random.default_rng(seed)
     bits = random.random((count, 256)) < 0.47

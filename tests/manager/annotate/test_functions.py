@@ -306,3 +306,17 @@ def test_workers_are_sent_the_file_and_need_the_gpus(origin, function, tmp_path)
         site.worker(manager, "--gpus", 1)
         assert manager.wait() == 0
     assert column(site.out, "score") == scores(range(6))
+
+
+@pytest.mark.slow
+def test_a_class_of_a_program_reaches_workers_while_a_loader_reads(out):
+    need_taskvine()
+
+    class Count:
+        def __call__(self, samples):
+            return {"one": [1] * len(samples)}
+
+    reading = iter(ShardDataset(out))
+    next(reading)
+    annotate(out, function=Count, engine="taskvine", port=0, local_workers=1)
+    assert (len(column(out, "one")), len(list(reading))) == (20, 19)
