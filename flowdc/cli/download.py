@@ -12,8 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    trim_startup()  # before pyarrow's import, and before the server inherits our environment
     from flowdc.manager.engines.fork_server import start_fork_server
 
-    trim_startup()  # first, since it changes the environment that the server must share
     start_fork_server()
     return download(args, "local")
