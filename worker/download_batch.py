@@ -131,6 +131,7 @@ class Batch:
     async def _send_requests(self) -> None:
         try:
             while True:
+                self._scheduler.update_changed(time.monotonic())
                 self._record_failures()
                 while self._scheduler.send_next(self._fetcher.start, time.monotonic()):
                     pass

@@ -124,6 +124,7 @@ class Fetcher:
             await asyncio.wait(tasks)
         for transfer in list(self._transfers):  # cancelled before they began
             self._finish(transfer)
+        self._scheduler.update_changed(time.monotonic())
 
     def _acquire(self, session: HostSession, url: Url) -> Pool:
         is_capped = bool(session.queue.policy.max_connections)
@@ -297,7 +298,7 @@ class Fetcher:
             transfer.meter.close()
         self._client.release(transfer.pool)
         self._limiter.leave(transfer.deadline)
-        self._scheduler.update(transfer.session, time.monotonic())
+        self._scheduler.update_soon(transfer.session)
         self._end_if_wound_down()
 
     def _end_if_wound_down(self) -> None:

@@ -13,11 +13,11 @@ from flowdc.urls import Url
 from flowdc.worker.hosts.transport import Answer
 from flowdc.worker.http.body import Body
 from flowdc.worker.http.client import Client, Pool
-from flowdc.worker.http.connection import Response
 from flowdc.worker.http.content import has_end, identify
 from flowdc.worker.http.deadlines import Deadline
 from flowdc.worker.http.decoding import Decoder, decoder_for
 from flowdc.worker.http.goodbyes import Goodbyes
+from flowdc.worker.http.heads import Head
 from flowdc.worker.http.opt_outs import has_opt_out_header, opt_out
 from flowdc.worker.http.ranges import Resumption, check_whole_range
 from flowdc.worker.http.reading import read_body
@@ -61,54 +61,61 @@ class Downloader:
             headers = (headers or {}) | {name: validator}
         try:
             with deadline:
-                connection, response = await self._client.get(pool, url.target, headers, deadline)
+                connection, head = await self._client.get(pool, url.target, headers, deadline)
             answer.latency = time.monotonic() - deadline.sent_at
             try:
-                await self._statuses.read(
-                    answer,
-                    response,
-                    deadline,
-                    url,
-                    headers or {},
-                    is_proxied=pool.is_proxied,
-                    is_robots=is_robots,
-                )
-                answer.validator = _validator_of(response)
-                if validator and response.status == 304:
-                    return self._not_modified(answer, response, url, receiver, validator)
+                if not self._statuses.is_success(answer, head, url):
+                    await self._statuses.read_other(
+                        answer,
+                        connection,
+                        head,
+                        deadline,
+                        url,
+                        headers or {},
+                        is_proxied=pool.is_proxied,
+                        is_robots=is_robots,
+                    )
+                answer.validator = _validator_of(head)
+                if validator and head.status == 304:
+                    return self._not_modified(answer, head, url, receiver, validator)
                 if answer.failure or answer.location:
                     return answer
-                decoder = self._decoder(response, url)
+                decoder = self._decoder(head, url)
                 if is_robots:
                     await read_body(
-                        response, deadline, receiver, decoder, lambda: receiver.size >= ROBOTS_SIZE
+                        connection,
+                        head,
+                        deadline,
+                        receiver,
+                        decoder,
+                        lambda: receiver.size >= ROBOTS_SIZE,
                     )
                     return answer
-                self._admit(response, url, receiver, decoder is None)
+                self._admit(head, url, receiver, decoder is None)
                 type_of = functools.partial(
                     identify,
                     kind=self._kind,
                     target=url.target,
                     first_target=(first_url or url).target,
-                    charset=(charset := _declared_charset(response)),
+                    charset=(charset := _declared_charset(head)),
                 )
                 try:
                     early_judge = _early_judge(type_of, receiver)
-                    await read_body(response, deadline, receiver, decoder, early_judge)
+                    await read_body(connection, head, deadline, receiver, decoder, early_judge)
                 except Rejected as rejection:
                     if decoder:  # a range would count bytes that we have not kept
                         raise
                     connection.close()
-                    await self._resume(rejection, response, url, pool, headers, deadline, receiver)
+                    await self._resume(rejection, head, url, pool, headers, deadline, receiver)
             finally:
                 pool.give_back(connection)
             body = receiver.body()
-            if response.status == 206 and not decoder:
-                check_whole_range(response.headers, len(body))
-            if response.status == 202:
-                check_accepted(response, body, answer)
+            if head.status == 206 and not decoder:
+                check_whole_range(head.headers, len(body))
+            if head.status == 202:
+                check_accepted(head, body, answer)
             content_type = type_of(body)
-            is_framed = response.length is not None or response.is_chunked
+            is_framed = head.length is not None or head.is_chunked
             is_proven = await check_end(body, content_type, is_framed)
             # Only TLS can tell a host that has finished from a connection that broke.
             goodbye = None if is_framed or decoder or not first_url else connection.had_goodbye
@@ -122,9 +129,9 @@ class Downloader:
         return answer
 
     def _not_modified(
-        self, answer: Answer, response: Response, url: Url, receiver: Receiver, validator: str
+        self, answer: Answer, head: Head, url: Url, receiver: Receiver, validator: str
     ) -> Answer:
-        self._admit(response, url, receiver, is_plain=False)
+        self._admit(head, url, receiver, is_plain=False)
         answer.failure = None
         if (answer.validator or validator).removeprefix("W/") == validator.removeprefix("W/"):
             answer.content_type = NOT_MODIFIED
@@ -132,30 +139,30 @@ class Downloader:
             answer.location = str(url)
         return answer
 
-    def _decoder(self, response: Response, url: Url) -> Decoder | None:
-        headers = response.headers
+    def _decoder(self, head: Head, url: Url) -> Decoder | None:
+        headers = head.headers
         if "Content-Encoding" not in headers and "Transfer-Encoding" not in headers:
             return None
         labels = [*headers.getall("Content-Encoding", ()), *headers.getall("Transfer-Encoding", ())]
         is_gzip_file = self._kind == "any" and url.target.partition("?")[0].endswith(_GZIP_FILES)
         return decoder_for(",".join(labels), is_gzip_file)
 
-    def _admit(self, response: Response, url: Url, receiver: Receiver, is_plain: bool) -> None:
+    def _admit(self, head: Head, url: Url, receiver: Receiver, is_plain: bool) -> None:
         """Raises Rejected if the headers alone rule the item out."""
-        headers = response.headers
+        headers = head.headers
         if has_opt_out_header(headers) and (
             line := opt_out(headers, self._client.opt_outs_for(url.origin.host))
         ):
             raise Rejected(Reason.ROBOTS_TAG, line)
-        if response.status == 206:
-            check_whole_range(headers, response.length)
-        if response.length and is_plain:
-            receiver.expect(response.length)
+        if head.status == 206:
+            check_whole_range(headers, head.length)
+        if head.length and is_plain:
+            receiver.expect(head.length)
 
     async def _resume(
         self,
         failure: Rejected,
-        first: Response,
+        first: Head,
         url: Url,
         pool: Pool,
         headers: dict[str, str] | None,
@@ -171,7 +178,7 @@ class Downloader:
                 )
             try:
                 if resumption.accept(part.status, part.headers, part.length):
-                    await read_body(part, deadline, receiver)
+                    await read_body(connection, part, deadline, receiver)
             finally:
                 pool.give_back(connection)
 
@@ -202,8 +209,8 @@ async def check_end(body: Body, content_type: str, is_framed: bool) -> bool:
     return bool(found)
 
 
-def _validator_of(response: Response) -> str | None:
-    headers = response.headers
+def _validator_of(head: Head) -> str | None:
+    headers = head.headers
     value = tag if (tag := headers.get("ETag", "")).endswith('"') else headers.get("Last-Modified")
     is_usable = (
         value and len(value) <= _LONGEST_VALIDATOR and value.isascii() and value.isprintable()
@@ -211,7 +218,7 @@ def _validator_of(response: Response) -> str | None:
     return value if is_usable else None
 
 
-def _declared_charset(response: Response) -> str | None:
+def _declared_charset(head: Head) -> str | None:
     """In lower case, and only if it can be decoded."""
-    match = _CHARSET.search(response.headers.get("Content-Type", ""))
+    match = _CHARSET.search(head.headers.get("Content-Type", ""))
     return match[1].lower() if match and codec_of(match[1]) else None

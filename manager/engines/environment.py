@@ -25,7 +25,7 @@ from flowdc.files import sync
 LAUNCHER = "bin/run_in_env"
 WORKER_PACKAGES = (
     "aiodns",
-    "aiohttp",
+    "aiohappyeyeballs",
     "backports.zstd",
     "boto3",
     "brotli",
@@ -36,6 +36,7 @@ WORKER_PACKAGES = (
     "exifread",
     "idna",
     "msgspec",
+    "multidict",
     "numpy",
     "pillow",
     "pillow-heif",

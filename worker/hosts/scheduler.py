@@ -50,6 +50,7 @@ class Scheduler:
         self._heap: list[tuple[float, int, HostSession]] = []
         self._sequence = itertools.count()
         self._idle: dict[HostSession, None] = {}
+        self._changed: dict[HostSession, None] = {}
         self._blocked: dict[HostSession, None] = {}  # to look at again at each tick
         self._short_of_sockets: dict[HostSession, None] = {}  # due, and in line for one
         self._next_trial = 0.0
@@ -127,6 +128,7 @@ class Scheduler:
 
     def tick(self, now: float) -> None:
         """Sessions that stayed idle since the last tick give up their connections and leases."""
+        self.update_changed(now)
         self._is_busy = self._transport.is_busy()
         idle, self._idle = self._idle, {}
         for session in idle:
@@ -138,6 +140,17 @@ class Scheduler:
             self._backpressure.forget(session)
             self._table.rest(session)
         self.recheck(now)
+
+    def update_soon(self, session: HostSession) -> None:
+        """So that one update serves all the requests that end in one turn of the event loop."""
+        if not self._changed:
+            self._wake()
+        self._changed[session] = None
+
+    def update_changed(self, now: float) -> None:
+        changed, self._changed = self._changed, {}
+        for session in changed:
+            self.update(session, now)
 
     def update(self, session: HostSession, now: float) -> None:
         """Act on whatever has changed in `session`."""

@@ -13,10 +13,11 @@ from flowdc.settings.hosts import applies_to, host_matches, parse_header
 from flowdc.settings.http import HttpOptions, honoured_directives
 from flowdc.urls import Origin
 from flowdc.version import VERSION
-from flowdc.worker.http.connection import Connection, Response
+from flowdc.worker.http.connection import Connection
 from flowdc.worker.http.deadlines import Deadline
 from flowdc.worker.http.dialing import Dialer, OutOfDescriptors, Route, basic_authorization
 from flowdc.worker.http.dns import Resolver
+from flowdc.worker.http.heads import Head
 from flowdc.worker.http.robots import AGENT, RobotsCache
 from flowdc.worker.http.tdmrep import RULE_FILES
 from flowdc.worker.link.watch import LinkWatch
@@ -114,7 +115,7 @@ class Client:
 
     async def get(
         self, pool: Pool, target: str, headers: dict[str, str] | None, deadline: Deadline
-    ) -> tuple[Connection, Response]:
+    ) -> tuple[Connection, Head]:
         """Raises Rejected unless an answer begins. Its connection must be given back to `pool`."""
         route = pool.route or self._set_up(pool, pool.origin)
         if route.proxy and route.origin.scheme == "http":
@@ -126,7 +127,7 @@ class Client:
             connection = connection or await self._connect(route, deadline)
             deadline.sending()  # a handshake is not the host's latency
             try:
-                response = await connection.send(request)
+                head = await connection.send(request)
             except BaseException as error:
                 connection.close()
                 if not (isinstance(error, Rejected) and _was_stale(connection, error, deadline)):
@@ -134,9 +135,9 @@ class Client:
                 connection = None
             else:
                 host, transport = route.origin.hostname, connection.transport
-                is_item = response.status == 200 and not target.endswith(RULE_FILES)
-                self._link.on_answer(deadline, host, transport, response.length, is_item)
-                return connection, response
+                is_item = head.status == 200 and not target.endswith(RULE_FILES)
+                self._link.on_answer(deadline, host, transport, head.length, is_item)
+                return connection, head
 
     def open_pool(self, origin: Origin) -> Pool:
         return Pool(origin)

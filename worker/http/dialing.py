@@ -163,9 +163,9 @@ class Dialer:
         lines = [f"CONNECT {name}:{origin.port} HTTP/1.1", f"Host: {name}:{origin.port}"]
         if proxy.login:
             lines.append(f"Proxy-Authorization: {basic_authorization(proxy.login)}")
-        response = await outer.send("\r\n".join([*lines, "\r\n"]).encode())
-        if not 200 <= response.status < 300:
-            raise failures.tunnel_failure(response.status, response.headers)
+        head = await outer.send("\r\n".join([*lines, "\r\n"]).encode())
+        if not 200 <= head.status < 300:
+            raise failures.tunnel_failure(head.status, head.headers)
 
 
 def basic_authorization(login: str) -> str:

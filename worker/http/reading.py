@@ -4,34 +4,30 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from aiohttp.http import HttpProcessingError
-
-from flowdc.format.outcomes import Reason, Rejected
-from flowdc.worker.http.connection import Response
+from flowdc.worker.http.connection import Connection
 from flowdc.worker.http.deadlines import Deadline
 from flowdc.worker.http.decoding import Decoder
+from flowdc.worker.http.heads import Head
 from flowdc.worker.http.receiving import Receiver
 
 _YIELD_AFTER = 1 << 20  # decoded bytes; one read of a compressed body may expand to gigabytes
 
 
 async def read_body(
-    response: Response,
+    connection: Connection,
+    head: Head,
     deadline: Deadline,
     receiver: Receiver,
     decoder: Decoder | None = None,
     is_enough: Callable[[], bool] = lambda: False,
 ) -> None:
     """`is_enough` is asked while more is to come. It may raise to reject the body early."""
-    body, meter = response.body, receiver.meter
+    meter = receiver.meter
     with deadline:
-        deadline.answered(response.length is not None)
+        deadline.answered(head.length is not None)
         while True:
-            try:
-                data = await body.readany()
-            except HttpProcessingError:
-                raise Rejected(Reason.BAD_RESPONSE, "the answer is not valid HTTP") from None
-            is_last = body.at_eof()
+            data = await connection.read()
+            is_last = connection.is_read
             receiver.link.on_bytes(deadline, len(data))
             if decoder:
                 yielded_at = receiver.size

@@ -3,19 +3,18 @@
 import contextlib
 import re
 
-from aiohttp.http import HttpProcessingError
-
 from flowdc.format.outcomes import Reason, Rejected
 from flowdc.settings.published import explain_status
 from flowdc.urls import Url
 from flowdc.worker.hosts.transport import Answer
 from flowdc.worker.http import failures, limits
 from flowdc.worker.http.body import Body
-from flowdc.worker.http.connection import Response
+from flowdc.worker.http.connection import Connection
 from flowdc.worker.http.content import is_text
 from flowdc.worker.http.deadlines import Deadline
 from flowdc.worker.http.decoding import decoder_for
 from flowdc.worker.http.expiry import expiry_sign
+from flowdc.worker.http.heads import Head
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _LIMITS = (Reason.RATE_LIMITED, Reason.CHALLENGE)
@@ -31,10 +30,20 @@ class StatusReader:
     def __init__(self) -> None:
         self._always_ask_to_wait: set[str] = set()  # they sent it with a 200 or a 404
 
-    async def read(
+    def is_success(self, answer: Answer, head: Head, url: Url) -> bool:
+        """Fills in what any answer may say. If it returns False, `read_other` must follow."""
+        status, headers = head.status, head.headers
+        answer.http_status, answer.quota = status, limits.quota(headers)
+        answer.failure = failures.challenge(headers)
+        if "Retry-After" in headers and status in (200, 404):
+            self._always_ask_to_wait.add(url.origin.host)
+        return 200 <= status < 300 and not answer.failure
+
+    async def read_other(
         self,
         answer: Answer,
-        response: Response,
+        connection: Connection,
+        head: Head,
         deadline: Deadline,
         url: Url,
         sent: dict[str, str],
@@ -42,15 +51,9 @@ class StatusReader:
         is_proxied: bool,
         is_robots: bool,
     ) -> None:
-        """Fills in `answer`. Unless an item follows, the body is read and dropped."""
-        status, headers, host = response.status, response.headers, url.origin.host
-        answer.http_status, answer.quota = status, limits.quota(headers)
-        answer.failure = failures.challenge(headers)
-        if "Retry-After" in headers and status in (200, 404):
-            self._always_ask_to_wait.add(host)
-        if 200 <= status < 300 and not answer.failure:
-            return
-        words = await _drain(response, deadline)
+        """Gives `answer` a failure or a location. The body is read and dropped."""
+        status, headers, host = head.status, head.headers, url.origin.host
+        words = await _drain(connection, head, deadline)
         is_redirect = status in _REDIRECTS or (status == 300 and "Location" in headers)
         if is_redirect and not answer.failure:
             answer.location = headers.get("Location")
@@ -65,7 +68,7 @@ class StatusReader:
             return
         # An item that is closed to a valid token gets 403. With 401, the token itself is refused.
         answer.refuses_token = may_have_expired and status == 401 and _has_bearer_token(sent)
-        wait = self._wait(answer, response, host, words)
+        wait = self._wait(answer, head, host, words)
         answer.failure = answer.failure or failures.status_failure(
             status, headers, bool(wait), is_proxied
         )
@@ -76,23 +79,23 @@ class StatusReader:
         else:
             answer.row_retry_after = wait
 
-    def _wait(self, answer: Answer, response: Response, host: str, words: str) -> float | None:
+    def _wait(self, answer: Answer, head: Head, host: str, words: str) -> float | None:
         """The seconds to wait that this failure asks for. A routine Retry-After is ignored."""
-        wait, quota = limits.retry_after(response.headers), answer.quota
+        wait, quota = limits.retry_after(head.headers), answer.quota
         if quota and quota.remaining == 0:
-            return wait or (quota.reset_in if response.status in (403, 429, 503) else None)
-        has_quota_left = bool(quota and quota.remaining) and response.status < 500
+            return wait or (quota.reset_in if head.status in (403, 429, 503) else None)
+        has_quota_left = bool(quota and quota.remaining) and head.status < 500
         is_routine = has_quota_left or host in self._always_ask_to_wait
-        says_limit = response.status == 429 or (wait and _SAYS_LIMIT.search(words))
+        says_limit = head.status == 429 or (wait and _SAYS_LIMIT.search(words))
         return wait if says_limit or not is_routine else None
 
 
-def check_accepted(response: Response, body: Body, answer: Answer) -> None:
+def check_accepted(head: Head, body: Body, answer: Answer) -> None:
     """Raises Rejected for a 202 whose body is a note. Some hosts do send the item with a 202."""
     if len(body) > _WORDS or not is_text(note := body[:]):
         return
-    if "Retry-After" in response.headers or note.lstrip().startswith(b"{"):
-        answer.row_retry_after = limits.retry_after(response.headers)
+    if "Retry-After" in head.headers or note.lstrip().startswith(b"{"):
+        answer.row_retry_after = limits.retry_after(head.headers)
         raise Rejected(Reason.NOT_READY, "HTTP 202: the item is not ready yet")
     if not note:
         raise Rejected(Reason.CHALLENGE, "an empty HTTP 202, as firewalls answer robots")
@@ -102,16 +105,16 @@ def _has_bearer_token(sent: dict[str, str]) -> bool:
     return any(value[:7].lower() == "bearer " for value in sent.values())
 
 
-async def _drain(response: Response, deadline: Deadline) -> str:
+async def _drain(connection: Connection, head: Head, deadline: Deadline) -> str:
     """Reads a body that is no item, so that its connection can be used again. Gives its start."""
     deadline.has_headers, data = True, b""
-    if (response.length or 0) > _WORTH_DRAINING:
+    if (head.length or 0) > _WORTH_DRAINING:
         return ""
-    with contextlib.suppress(Rejected, HttpProcessingError), deadline:
+    with contextlib.suppress(Rejected), deadline:
         deadline.answered(has_length=True)
-        while len(data) < _WORTH_DRAINING and (more := await response.body.readany()):
+        while len(data) < _WORTH_DRAINING and (more := await connection.read()):
             data += more
-    if data and (decoder := decoder_for(response.headers.get("Content-Encoding", ""), False)):
+    if data and (decoder := decoder_for(head.headers.get("Content-Encoding", ""), False)):
         with contextlib.suppress(Rejected):
             data = next(decoder.decode(data, is_last=True), b"")
     return data[:_WORDS].decode(errors="replace")

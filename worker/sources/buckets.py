@@ -4,7 +4,8 @@ import asyncio
 import math
 import re
 import time
-from typing import NamedTuple
+from collections.abc import Coroutine
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from flowdc.errors import FlowdcError
@@ -15,8 +16,9 @@ from flowdc.storage.s3_client import bucket_url, current_keys, s3_errors
 from flowdc.urls import Origin, Url, parse_url
 from flowdc.worker.hosts.transport import Answer
 from flowdc.worker.http.client import Client, Pool
-from flowdc.worker.http.connection import Connection, Response
+from flowdc.worker.http.connection import Connection
 from flowdc.worker.http.deadlines import Deadline
+from flowdc.worker.http.heads import Head
 from flowdc.worker.link.watch import LinkWatch
 from flowdc.worker.sources.signing import Keys, signed
 from flowdc.worker.sources.tokens import Renewed
@@ -75,11 +77,15 @@ class BucketClient(Client):
         if origin.scheme != "s3":  # a bucket's name is no host's
             super().look_ahead(origin)
 
-    async def get(
+    def get(
         self, pool: Pool, target: str, headers: dict[str, str] | None, deadline: Deadline
-    ) -> tuple[Connection, Response]:
-        if pool.origin.scheme != "s3":
-            return await super().get(pool, target, headers, deadline)
+    ) -> Coroutine[Any, Any, tuple[Connection, Head]]:
+        get = self._get_object if pool.origin.scheme == "s3" else super().get
+        return get(pool, target, headers, deadline)
+
+    async def _get_object(
+        self, pool: Pool, target: str, headers: dict[str, str] | None, deadline: Deadline
+    ) -> tuple[Connection, Head]:
         bucket = pool.origin.host
         root, region, keys = await self.access(bucket)
         if not (pool.route and pool.route.origin == root.origin):
@@ -94,13 +100,13 @@ class BucketClient(Client):
             own = signed(own, root.origin.host, path, keys, region, time.time())
         # A --header is for web hosts.
         ranges = {name: value for name, value in (headers or {}).items() if "Range" in name}
-        connection, response = await super().get(pool, path, own | ranges, deadline)
-        if response.status in MAY_BE_OUTDATED:
-            named = response.headers.get("x-amz-bucket-region", region)
+        connection, head = await super().get(pool, path, own | ranges, deadline)
+        if head.status in MAY_BE_OUTDATED:
+            named = head.headers.get("x-amz-bucket-region", region)
             if named != region and _REGION.fullmatch(named):
                 self._regions[bucket] = named
                 connection.close()  # it leads to the wrong region
-        return connection, response
+        return connection, head
 
     def _looked_up_at(self, bucket: str) -> float:
         return self._accesses[bucket][1] if bucket in self._accesses else -math.inf

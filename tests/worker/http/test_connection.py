@@ -33,7 +33,11 @@ def received(answer, step):
                 connection.data_received(answer[start : start + step])
         connection.connection_lost(None)
         try:
-            return await (await response).body.read()
+            await response
+            body = b""
+            while not connection.is_read:
+                body += await connection.read()
+            return body
         except Rejected as rejection:
             return rejection.reason
 
