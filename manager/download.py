@@ -18,7 +18,6 @@ from flowdc.manager.planning.sources import (
     check_some_row_is_allowed,
     with_path_base,
 )
-from flowdc.manager.removal import pass_on_takedowns
 from flowdc.manager.report.flags import flags_of
 from flowdc.manager.rot import count_verdicts
 from flowdc.manager.run import OnProgress, run_stages
@@ -64,7 +63,9 @@ def run_download(
                     on_progress=on_progress,
                     kind_is_guess=planned.kind_is_guess,
                 )
-    if not (settings.dry_run or status.problems):
+    if writer.dataset.info.takedowns and not (settings.dry_run or status.problems):
+        from flowdc.manager.removal import pass_on_takedowns  # it imports all of exporting
+
         exports = pass_on_takedowns(writer)
         if any(exports.exports.values()) or exports.unreached or exports.notes:
             print(*exports.lines_on_exports(), sep="\n", file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import signal
 import sys
 import time
@@ -46,9 +47,14 @@ def download(args: argparse.Namespace, engine: Literal["local", "taskvine"]) -> 
         if chosen.dry_run:
             print(f"{status.changes or 'There is nothing to update.'}\nNothing was changed.")
             return None
-        return status
+        return without_bound(status) if chosen.quiet else status
 
     return run_to_the_end(start)
+
+
+def without_bound(status: "DatasetStatus") -> "DatasetStatus":
+    """For --quiet: what bounded a run belongs to its progress."""
+    return dataclasses.replace(status, bound=None)
 
 
 def run_to_the_end(start: Callable[[], "DatasetStatus | None"]) -> int:

@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from flowdc import settings
-from flowdc.cli.downloading import run_to_the_end
+from flowdc.cli.downloading import run_to_the_end, without_bound
 from flowdc.cli.options import add_settings, flags_from
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ def run(args: argparse.Namespace) -> int:
     def start() -> "DatasetStatus":
         from flowdc.manager.download import resume_download
 
-        return resume_download(args.output, args.config, flags_from(args))
+        status = resume_download(args.output, args.config, flags := flags_from(args))
+        return without_bound(status) if flags.get("quiet") else status
 
     return run_to_the_end(start)

@@ -14,7 +14,6 @@ from flowdc.settings.published import strictest
 from flowdc.text import format_bytes, format_duration
 
 _DISK_BOUND_ABOVE = 0.3  # the share of their time that workers wait for writes
-_HOSTS_THAT_PROVE_A_FULL_LINK = 3  # unrelated hosts seldom slow down together
 
 _RAISE = "raise it (during a run, with flowdc control)"
 _ADDRESSES = "only the host's owner can raise it"
@@ -123,7 +122,7 @@ def find_bound(
     )
     # In a crawl the hosts' limits overlap, so spent workers matter more than any one of them.
     may_be_ours = bound in _UNLIMITED or not decisive
-    if may_be_ours and (ours := _our_bound(snapshot, fetching, hosts, bound)):
+    if may_be_ours and (ours := _our_bound(snapshot, fetching, bound)):
         return ours
     alike = [host.name for host in hosts if host.bound == bound]
     if bound is HostBound.SEARCH and not decisive and len(alike) > 1:
@@ -137,9 +136,7 @@ def find_bound(
     return Bound(bound.value, f"Bound by {cause}: {help}.")
 
 
-def _our_bound(
-    snapshot: Snapshot, tasks: Sequence[TaskState], hosts: Sequence[HostStatus], bound: HostBound
-) -> Bound | None:
+def _our_bound(snapshot: Snapshot, tasks: Sequence[TaskState], bound: HostBound) -> Bound | None:
     """A bound that lies with the workers or the plan. Tasks that wait for a lease say nothing."""
     sending = [
         (task.progress.busy, task.progress.report.disk_wait)
@@ -160,12 +157,7 @@ def _our_bound(
             f"Bound by too few partitions, {len(snapshot.tasks):,} left for {snapshot.slots:,} "
             "cores: a smaller --chunk-size would spread a new dataset over all of them.",
         )
-    if is_spent:
-        return _CPU
-    queued = sum(host.bound == HostBound.QUEUE for host in hosts)
-    are_most = 2 * queued > sum(bool(host.bound) for host in hosts)
-    is_link_full = bound is HostBound.QUEUE and are_most and queued >= _HOSTS_THAT_PROVE_A_FULL_LINK
-    return _LINK if is_link_full else None
+    return _CPU if is_spent else None
 
 
 def _delivery_bound(snapshot: Snapshot, settings: Settings) -> Bound:

@@ -11,6 +11,7 @@ from flowdc.manager.monitor.rates import RECENT_WINDOW, STEADY_WINDOW, Rate
 from flowdc.manager.monitor.snapshot import Snapshot, TaskState
 from flowdc.manager.monitor.waiting_rows import WaitingRows
 from flowdc.manager.monitor.workers import WorkerMonitor
+from flowdc.protocol.progress import HostBound
 from flowdc.protocol.steering import Steering
 from flowdc.settings import Settings
 
@@ -85,7 +86,9 @@ class Monitor:
     def _seconds_left(self, rows_left: int, hosts: list[HostStatus]) -> float | None:
         if not (rate := self._steady_rate.per_second):
             return None
-        seconds = max([rows_left / rate, *(host.seconds_left or 0.0 for host in hosts)])
+        # A host that only the workers hold back gets faster as the other hosts finish.
+        limiting = (host for host in hosts if host.bound != HostBound.WORKER)
+        seconds = max([rows_left / rate, *(host.seconds_left or 0.0 for host in limiting)])
         # At first a slow host may be only starting. No figure is better than one that will jump.
         is_in_doubt = self._steady_rate.age < SETTLED_AFTER and any(
             host.bound

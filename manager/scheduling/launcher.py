@@ -30,6 +30,7 @@ _IDLE_BELOW = 0.7  # of a core
 _CORELESS_TASK_CPU = 0.15  # assumed until it reports
 MAX_TASKS_PER_SLOT = 24
 _MAX_ROWS_PER_SLOT = 150_000
+_LAST_PER_SLOT = 2  # partitions; a core may get through one in less time than a dead host takes
 _MIN_PIECE_ROWS = 500  # fewer do not pay for a process of their own
 _HOSTS_TOLD_TO_ALL = 200  # of more large hosts, a task hears only of those in its partition
 _DISK_MARGIN = 0.85  # the ledger, the journal and the sidecars of items under way need the rest
@@ -89,7 +90,7 @@ class TaskLauncher:
         with_core = sum(not task.needs_no_core for task in tasks)
         while True:
             needs_no_core = with_core >= self._engine.slots
-            if needs_no_core and not self._has_idle_time(tasks):
+            if needs_no_core and not self._has_room_beside(tasks):
                 return
             if len(tasks) >= self._max_tasks:
                 self.is_at_limit = bool(self._pending)
@@ -156,15 +157,24 @@ class TaskLauncher:
         fair_share = self._rows_to_fetch / self._engine.slots
         return min(round(partition.rows_left / fair_share), partition.rows_left // _MIN_PIECE_ROWS)
 
-    def _has_idle_time(self, tasks: list[RunningTask]) -> bool:
+    def _has_room_beside(self, tasks: list[RunningTask]) -> bool:
         slots = self._engine.slots
         return (
             self._engine.takes_coreless_tasks
             and not self._pending.are_copies
             and len(tasks) < MAX_TASKS_PER_SLOT * slots
             and sum(task.partition.rows_left for task in tasks) < _MAX_ROWS_PER_SLOT * slots
-            and sum(map(_cpu, tasks)) < _IDLE_BELOW * slots
+            and (sum(map(_cpu, tasks)) < _IDLE_BELOW * slots or self._is_end_of_crawl())
         )
+
+    def _is_end_of_crawl(self) -> bool:
+        """The last partitions start early, so that other work fills their dead hosts' timeouts.
+
+        In a cluster they are kept for the workers that may still come.
+        """
+        queued = self._pending.count_by_host()
+        are_last = queued.keys() == {None} and queued[None] <= _LAST_PER_SLOT * self._engine.slots
+        return are_last and not self._engine.is_cluster
 
     def _admits(
         self,

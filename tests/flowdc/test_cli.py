@@ -31,7 +31,7 @@ def test_bad_input_gets_one_message(origin, tmp_path, words, message):
 def test_a_config_can_hold_the_whole_job_and_local_modules_do_not_interfere(origin, tmp_path):
     write_manifest(tmp_path, origin.photo_urls(1))
     (tmp_path / "job.yaml").write_text("manifest: manifest.parquet\noutput: o\nallow_private: true")
-    (tmp_path / "aiohttp.py").write_text("raise SystemExit(9)")
+    (tmp_path / "uvloop.py").write_text("raise SystemExit(9)")
     assert run(*LOCAL, "--config", "job.yaml", cwd=tmp_path).returncode == 0
     assert (tmp_path / "o/00000.tar").exists()
 

@@ -71,6 +71,7 @@ class Client:
         self._link = link or LinkWatch()
         self.robots = RobotsCache()
         self.on_room: Callable[[], None] = lambda: None
+        self.is_busy: Callable[[], bool] = lambda: False
         self._options = options
         self._resolver = Resolver(options.max_wait)
         source = os.environ.get(SOURCE_ADDRESS_VARIABLE)
@@ -147,7 +148,12 @@ class Client:
         link = self._link
         # Asked first: a limit that only makes us close idle connections should still grow.
         may_dial = link.may_dial()
-        while link.sockets >= min(self._budget, link.sockets_allowed) and self._idle:
+        limit = link.sockets_allowed
+        # With no CPU to spare, a further socket gains nothing, and the host that lost its
+        # connection for it would cost a second handshake.
+        if link.sockets >= self._budget and not self.is_busy():
+            limit = min(limit, self._budget)
+        while link.sockets >= limit and self._idle:
             self.close_pool(next(iter(self._idle)))
         return link.sockets < self._budget and (may_dial or link.may_dial())
 

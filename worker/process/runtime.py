@@ -34,7 +34,7 @@ class Runtime:
         self.limiter = LoadLimiter()
         self.network = NetworkMonitor()
         self.client = BucketClient(spec.settings, spec.certificates, self.limiter.link)
-        self.client.on_room = self.limiter.wake
+        self.client.on_room, self.client.is_busy = self.limiter.wake, self.is_busy
         self.decoder = ThreadPoolExecutor(spec.settings.task_cores, "decode")
         self.tasks = 0
         self.cpu = _ShareOfTime(time.process_time, _LOAD_PERIOD, at_first=1.0)  # of one core
