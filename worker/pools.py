@@ -11,7 +11,7 @@ from flowdc.worker.process.runtime import Runtime
 class Pools:
     def __init__(self, runtime: Runtime) -> None:
         client = self._client = runtime.client
-        self.robots, self.is_busy = client.robots, runtime.is_busy
+        self.robots, self.turns, self.is_busy = client.robots, runtime.turns, runtime.is_busy
         self.can_send, self.when_room = runtime.limiter.has_room, runtime.limiter.when_room
         self.can_connect, self.look_ahead = client.has_room, client.look_ahead
         self.address_of = client.address_of

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import shutil
 import socket
 import subprocess
@@ -18,6 +19,8 @@ To = TypeVar("To")
 From = TypeVar("From")
 
 POLL = 0.005
+# A TLS handshake makes thousands of small allocations, and glibc caches only seven of each size.
+MALLOC_TUNABLES = "glibc.malloc.tcache_count=256"
 
 _MAX_LINE_BYTES = 1 << 24
 
@@ -95,4 +98,7 @@ def start_python(module: str, stdin: socket.socket, output: int) -> subprocess.P
     home = str(Path(flowdc.__file__).parent.parent)
     code = f"import sys; sys.path.append({home!r}); from {module} import main; main()"
     command = [sys.executable, "-P", "-c", code]
-    return subprocess.Popen(command, stdin=stdin.fileno(), stdout=output, stderr=output)
+    variables = {"GLIBC_TUNABLES": MALLOC_TUNABLES} | os.environ
+    return subprocess.Popen(
+        command, stdin=stdin.fileno(), stdout=output, stderr=output, env=variables
+    )

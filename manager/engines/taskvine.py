@@ -19,6 +19,7 @@ from flowdc.manager.engines import vine_messages as vine
 from flowdc.manager.engines.batch.job import Invitation
 from flowdc.manager.engines.batch.pool import WorkerPool
 from flowdc.manager.engines.local_workers import LocalWorkers, workspace_root
+from flowdc.manager.engines.processes import MALLOC_TUNABLES
 from flowdc.manager.engines.shipping import build_code_archive, worker_environment
 from flowdc.manager.engines.vine_advice import require_taskvine
 from flowdc.manager.engines.vine_supervisor import VineSupervisor
@@ -28,7 +29,10 @@ from flowdc.settings import Settings
 from flowdc.settings.run import DEFAULT_PORT
 
 # The `exit` keeps the shell from replacing itself with Python: see `VineWorker.outlive`.
-_COMMAND = "{python} flowdc.pyz config.json partition.parquet out > task.log 2>&1; exit $?"
+_COMMAND = (
+    f"env GLIBC_TUNABLES={MALLOC_TUNABLES} "
+    "{python} flowdc.pyz config.json partition.parquet out > task.log 2>&1; exit $?"
+)
 _UNPACKED_PYTHON = '"$FLOWDC_LAUNCHER" python'  # batch/job.sh sets the variable
 _SHARED_FILES = ("blocklist", "annotation")  # fields of a spec, and their names in a sandbox
 _LOCAL_DISK_MB = 10  # a local worker's tasks write into the output folder instead

@@ -46,7 +46,7 @@ _HOST_WORDS = {
     HostBound.WORKER: ("the workers, as {host} would allow more", "add cores or workers"),
 }
 # These hosts set no limit of their own, so the cause may lie with the workers.
-_UNLIMITED = (HostBound.SEARCH, HostBound.QUEUE, HostBound.WORKER)
+UNLIMITED = (HostBound.SEARCH, HostBound.QUEUE, HostBound.WORKER)
 
 
 class Bound(NamedTuple):
@@ -75,6 +75,7 @@ _LINK = Bound(
     "Bound by the workers' network link or its router, as several hosts slow down together: "
     "use a faster link, or add machines elsewhere.",
 )
+OURS = (_CPU, _DISK, _LINK)
 _RELAYING = Bound(
     "link",
     "Bound by the link to the manager, through which workers send their tars: "
@@ -121,7 +122,7 @@ def find_bound(
         else max(rows, key=rows.__getitem__)
     )
     # In a crawl the hosts' limits overlap, so spent workers matter more than any one of them.
-    may_be_ours = bound in _UNLIMITED or not decisive
+    may_be_ours = bound in UNLIMITED or not decisive
     if may_be_ours and (ours := _our_bound(snapshot, fetching, bound)):
         return ours
     alike = [host.name for host in hosts if host.bound == bound]
@@ -131,7 +132,7 @@ def find_bound(
     called = name if decisive or len(alike) == 1 else f"{name} (and other hosts likewise)"
     cause = _cause(name, bound, settings, called)
     help = _HOST_WORDS[bound][1]
-    if bound in _UNLIMITED and not snapshot.waiting and snapshot.workers > len(snapshot.tasks):
+    if bound in UNLIMITED and not snapshot.waiting and snapshot.workers > len(snapshot.tasks):
         help += "; too few partitions also leave workers idle, which a smaller --chunk-size avoids"
     return Bound(bound.value, f"Bound by {cause}: {help}.")
 

@@ -86,8 +86,10 @@ class Monitor:
     def _seconds_left(self, rows_left: int, hosts: list[HostStatus]) -> float | None:
         if not (rate := self._steady_rate.per_second):
             return None
-        # A host that only the workers hold back gets faster as the other hosts finish.
-        limiting = (host for host in hosts if host.bound != HostBound.WORKER)
+        # A host that only our side holds back gets faster as the other hosts finish.
+        is_ours = any(bound in bounds.OURS for _, bound in self._recent_bounds)
+        held_back = bounds.UNLIMITED if is_ours else (HostBound.WORKER,)
+        limiting = (host for host in hosts if host.bound not in held_back)
         seconds = max([rows_left / rate, *(host.seconds_left or 0.0 for host in limiting)])
         # At first a slow host may be only starting. No figure is better than one that will jump.
         is_in_doubt = self._steady_rate.age < SETTLED_AFTER and any(

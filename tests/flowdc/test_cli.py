@@ -52,3 +52,20 @@ def test_help_imports_nothing_heavy(words):
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "flowdc.cli" in imported
     assert not imported & {"aiohttp", "boto3", "numpy", "pandas", "pyarrow", "pydantic", "torch"}
+
+
+def test_a_download_imports_no_more_than_it_needs(origin, tmp_path):
+    manifest = write_manifest(tmp_path, origin.photo_urls(1))
+    words = ["download", manifest, "-o", tmp_path / "out", "--allow-private"]
+    result = run(sys.executable, "-X", "importtime", "-m", "flowdc", *words)
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert result.returncode == 0 and "flowdc.manager.run" in imported
+    assert not imported & {"aiohttp", "boto3", "jinja2", "pandas.core", "PIL"}
+
+
+def test_quiet_says_nothing_of_what_bounded_the_run(origin, tmp_path):
+    manifest = write_manifest(tmp_path, origin.photo_urls(12))
+    flags = ["--allow-private", "--max-rate", "*=6"]
+    assert "Bound by" in run(*LOCAL, manifest, "-o", tmp_path / "loud", *flags).stdout
+    quiet = run(*LOCAL, manifest, "-o", tmp_path / "quiet", *flags, "--quiet")
+    assert "Finished" in quiet.stdout and "Bound by" not in quiet.stdout + quiet.stderr

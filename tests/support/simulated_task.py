@@ -14,6 +14,7 @@ from flowdc.urls import Url, parse_url
 from flowdc.worker.hosts.dispatcher import Dispatcher
 from flowdc.worker.hosts.job import Job
 from flowdc.worker.hosts.transport import Answer, Trip
+from flowdc.worker.hosts.turns import Turns
 from flowdc.worker.http.robots import ROBOTS_TARGET, RobotsCache
 from flowdc.worker.process.network import NetworkMonitor
 from tests.support.model_hosts import Reply
@@ -67,7 +68,7 @@ class Task:
         self.number, self.machine, self.rows_left = number, machine, len(rows)
         self.spec, self.ended = spec, set()
         self.world, self.robots, self.network = world, RobotsCache(), NetworkMonitor()
-        self.leased = set()
+        self.leased, self.turns = set(), Turns()
         self._active, self._sockets, self._waiters = Counter(), {}, set()
         self._wake_at, self._free_at, self._busy_at = math.inf, -math.inf, -math.inf
         self._is_woken = False

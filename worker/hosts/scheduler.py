@@ -19,10 +19,7 @@ from flowdc.worker.process.network import PROBE_INTERVAL, NetworkMonitor
 MAX_RESTARTS = 12  # a row that is sent to another mirror each time never uses up its tries
 
 MIN_SLEEP = 0.001  # seconds
-# A dead host takes a timeout to show, so all hosts should start early, and the large ones fill the
-# end. Until all are open, each request to a large host is followed by a few openings.
 _LARGE = 4  # rows waiting
-_OPENINGS_PER_REQUEST = 3
 # A TLS connection costs as much CPU as several requests. While there is other work, a host gets
 # another only for this many waiting rows.
 _ROWS_PER_CONNECTION = 16
@@ -47,14 +44,16 @@ class Scheduler:
         self._table, self._leases, self._bandwidth = table, leases, bandwidth
         self._transport, self._network, self._wake = transport, network, wake
         self._backpressure: Backpressure[HostSession] = Backpressure()
-        self._heap: list[tuple[float, int, HostSession]] = []
+        # Heaps of ready times. A small host goes first, and so soon gives its socket back.
+        self._small: list[tuple[float, int, HostSession]] = []
+        self._large: list[tuple[float, int, HostSession]] = []
         self._sequence = itertools.count()
         self._idle: dict[HostSession, None] = {}
         self._changed: dict[HostSession, None] = {}
         self._blocked: dict[HostSession, None] = {}  # to look at again at each tick
         self._short_of_sockets: dict[HostSession, None] = {}  # due, and in line for one
         self._next_trial = 0.0
-        self._openings_due = 0
+        self._turns = transport.turns
         self._stopped = self._is_busy = False
 
     def send_next(self, start: _Start, now: float) -> bool:
@@ -62,22 +61,26 @@ class Scheduler:
 
         Each step takes a moment, so the caller reads its clock again before the next.
         """
-        heap, table, transport = self._heap, self._table, self._transport
-        line = self._short_of_sockets
+        small, large, table, transport = self._small, self._large, self._table, self._transport
+        line, turns = self._short_of_sockets, self._turns
         if not self._may_send(now):
             return self._end_round(math.inf)
-        is_due = heap and heap[0][0] <= now
+        is_urgent = small and small[0][0] <= now
+        is_due = is_urgent or (large and large[0][0] <= now)
         # While hosts stand in line for sockets, new ones join it at once, and it takes their turns.
-        is_newcomers_turn = self._openings_due or not is_due
+        is_newcomers_turn = not is_due or (turns.openings_due and not is_urgent)
         if table.may_open and (line or (is_newcomers_turn and transport.can_connect())):
-            self._openings_due = max(0, self._openings_due - (not line))
+            if not line:
+                turns.on_opening()
             if opened := table.open_next(now):
                 self.update(opened, now)
         elif line and is_newcomers_turn and transport.can_connect():
-            self._openings_due = max(0, self._openings_due - 1)
+            turns.on_opening()
             self._send(next(iter(line)), start, now)
+        elif is_due and not is_urgent and self._is_another_tasks_turn():
+            return self._end_round(now + MIN_SLEEP)
         elif is_due:
-            due, _, session = heapq.heappop(heap)
+            due, _, session = heapq.heappop(small if is_urgent else large)
             if due != session.scheduled_at:
                 return True
             session.scheduled_at = None
@@ -89,12 +92,13 @@ class Scheduler:
             else:
                 line[session] = None
         else:
-            return self._end_round(heap[0][0] if heap else math.inf)
+            return self._end_round(min(heap[0][0] if heap else math.inf for heap in (small, large)))
         return True
 
     def stop(self, now: float) -> None:
         """Send nothing more, and let other tasks have the hosts."""
         self._stopped = True
+        self._turns.set_newcomers(self, False)
         for session in self._table:
             self.update(session, now)
 
@@ -188,9 +192,19 @@ class Scheduler:
     def _is_held_back(self, session: HostSession, now: float) -> bool:
         return self._backpressure.holds_back(session, now, session.queue.in_flight)
 
+    @property
+    def _has_newcomers(self) -> bool:
+        return bool(self._short_of_sockets) or self._table.may_open
+
+    def _is_another_tasks_turn(self) -> bool:
+        """The order matters only while the tasks compete for the CPU."""
+        is_owed = self._is_busy and self._turns.are_overdue and not self._has_newcomers
+        return is_owed and self._transport.can_connect()
+
     def _end_round(self, next_due: float) -> bool:
         self.next_due = next_due
-        if self._short_of_sockets or self._table.may_open or not self._transport.can_send():
+        self._turns.set_newcomers(self, self._has_newcomers and not self._stopped)
+        if self._has_newcomers or not self._transport.can_send():
             self._transport.when_room(self._wake)
         return False
 
@@ -225,17 +239,13 @@ class Scheduler:
         if session.account and not session.account.spend(0):
             self._blocked[session] = None
             return None
-        may_open = self._table.may_open
         is_worth_connecting = queue.waiting >= _ROWS_PER_CONNECTION * queue.in_flight
-        has_spare, others_wait = (
-            self._transport.has_spare_connection(session.host),
-            may_open or bool(self._short_of_sockets),
-        )
-        if (others_wait or self._is_busy) and not (is_worth_connecting or has_spare):
+        has_spare = self._transport.has_spare_connection(session.host)
+        if (self._is_busy or self._has_newcomers) and not (is_worth_connecting or has_spare):
             self._blocked[session] = None
             return None
-        if queue.waiting >= _LARGE and (has_spare if self._short_of_sockets else may_open):
-            self._openings_due = _OPENINGS_PER_REQUEST
+        if queue.waiting >= _LARGE and (has_spare or not self._short_of_sockets):
+            self._turns.on_large_request()
         request = queue.next_request(now)
         if request and request.job.route and not request.is_canary:
             request = self._from_the_start(session, request, now)
@@ -266,11 +276,13 @@ class Scheduler:
 
     def _schedule(self, session: HostSession, now: float) -> bool:
         """Returns whether the session is now due sooner than it was."""
-        ready_at = session.queue.ready_at() if session.lease.may_send else session.queue.due_at()
+        queue, admission = session.queue, session.admission
+        ready_at = queue.ready_at() if session.lease.may_send else queue.due_at()
         # Sessions that are overdue go round-robin.
-        ready_at = max(min(ready_at, session.admission.next_slice), now)
+        ready_at = max(min(ready_at, admission.next_slice), now)
         if ready_at >= (math.inf if session.scheduled_at is None else session.scheduled_at):
             return False
         session.scheduled_at = ready_at
-        heapq.heappush(self._heap, (ready_at, next(self._sequence), session))
+        heap = self._large if queue.waiting + admission.held >= _LARGE else self._small
+        heapq.heappush(heap, (ready_at, next(self._sequence), session))
         return True

@@ -7,6 +7,7 @@ from typing import Protocol
 from flowdc.format.outcomes import Rejected
 from flowdc.parc import Quota
 from flowdc.urls import Origin
+from flowdc.worker.hosts.turns import Turns
 from flowdc.worker.http.robots import RobotsCache
 
 
@@ -14,6 +15,7 @@ class Transport(Protocol):
     """What the decisions may ask. `Pools` answers for real sockets, and the simulator in tests."""
 
     robots: RobotsCache
+    turns: Turns
 
     def can_send(self) -> bool:
         """Whether the process can take on one more request."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from flowdc.protocol.task_spec import TaskSpec
+from flowdc.worker.hosts.turns import Turns
 from flowdc.worker.process.load_limiter import LoadLimiter
 from flowdc.worker.process.network import NetworkMonitor
 from flowdc.worker.process.write_clock import write_clock
@@ -36,7 +37,7 @@ class Runtime:
         self.client = BucketClient(spec.settings, spec.certificates, self.limiter.link)
         self.client.on_room, self.client.is_busy = self.limiter.wake, self.is_busy
         self.decoder = ThreadPoolExecutor(spec.settings.task_cores, "decode")
-        self.tasks = 0
+        self.tasks, self.turns = 0, Turns()
         self.cpu = _ShareOfTime(time.process_time, _LOAD_PERIOD, at_first=1.0)  # of one core
         self.disk_wait = _ShareOfTime(lambda: write_clock.blocked, _DISK_PERIOD, at_first=0.0)
 

@@ -16,13 +16,13 @@ class Seen(Exception):
     pass
 
 
-def explanation_of(bound, urls, folder, **options):
+def explanation_of(bound, urls, folder, never=None, **options):
     """Run until the progress names `bound`."""
     deadline, seen = time.monotonic() + 60, []
 
     def look(progress):
         seen.append(progress.bound)
-        assert time.monotonic() < deadline and progress.bound != "ended", seen
+        assert time.monotonic() < deadline and progress.bound not in ("ended", never), seen
         if progress.bound == bound:
             raise Seen(progress.explanation)
 
@@ -78,7 +78,7 @@ def test_the_workers_disk(origin, tmp_path, monkeypatch):
     assert "faster" in explanation_of("disk", urls, tmp_path / "out", processes=1)
 
 
-def test_a_link_that_all_hosts_share(origin, tmp_path):
+def test_hosts_on_loopback_that_slow_down_together_are_not_our_link(origin, tmp_path):
     link, numbers = asyncio.Lock(), itertools.count()
 
     async def one_at_a_time(writer):
@@ -89,4 +89,4 @@ def test_a_link_that_all_hosts_share(origin, tmp_path):
     origin.override = one_at_a_time
     ports = [origin.listen() for _ in range(4)]
     urls = [f"http://127.0.0.1:{ports[row % 4]}/{row}.jpg" for row in range(8000)]
-    assert "network link" in explanation_of("link", urls, tmp_path, processes=1)
+    assert "capacity of" in explanation_of("queue", urls, tmp_path, never="link", processes=1)

@@ -24,7 +24,7 @@ from flowdc.settings import Settings
 ROWS = 100_000  # of each host in a task
 
 
-def task(now, hosts, *, number=0, worker="w1", busy=False, disk_wait=0.0, delivering=False):
+def task(now, hosts, *, number=0, worker="w1", busy=False, delivering=False, **load):
     """`hosts` maps names to a rate and a bound. One row in ten fails."""
     done = {name: min(ROWS, int(rate * now)) for name, (rate, _) in hosts.items()}
     report = TaskReport(
@@ -33,7 +33,7 @@ def task(now, hosts, *, number=0, worker="w1", busy=False, disk_wait=0.0, delive
             for name, (_, bound) in hosts.items()
             if done[name] < ROWS
         },
-        disk_wait,
+        **{"disk_wait": 0.0} | load,
     )
     failed = sum(done.values()) // 10
     reasons = {"ok": sum(done.values()) - failed, "not_found": failed}
@@ -104,7 +104,8 @@ RELAYING = {"worker_states": [WorkerState("w1", relays_tars=True)]}
         (ONE, {"busy": True}, {}, "cpu", "CPU"),
         (QUEUED, {"busy": True}, {}, "cpu", "CPU"),
         (ONE, {"disk_wait": 0.8}, {}, "disk", "disk"),
-        (QUEUED, {}, {}, "link", "network link"),
+        (QUEUED, {"is_link_full": True}, {}, "link", "network link"),
+        (QUEUED, {}, {}, "queue", "capacity of"),
         (ONE, {"delivering": True}, RELAYING, "link", "--upload"),
         (ONE, {"busy": True}, {"slots": 8}, "partitions", "1 left for 8 cores"),
         (ONE, {"busy": True}, {"slots": 8, "waiting": {9: 10}}, "cpu", "CPU"),
@@ -137,6 +138,14 @@ def test_the_time_left_does_not_jump_when_a_fast_host_ends():
     for step, progress in list(enumerate(seen))[4:]:
         assert progress.seconds_left == pytest.approx(2 * ROWS / 100 - step / 2, rel=0.02)
     assert seen[-1].hosts[0].rows_left == 2 * ROWS - 9950
+
+
+@pytest.mark.parametrize("bound", [HostBound.WORKER, HostBound.SEARCH])
+@pytest.mark.parametrize("load", [{"busy": True}, {"is_link_full": True}])
+def test_a_host_that_waits_its_turn_at_our_side_does_not_inflate_the_time_left(bound, load):
+    hosts = ONE | {"waiting.org": (1, bound)}
+    last = follow(monitor(), lambda now: snapshot([task(now, hosts, **load)]))[-1]
+    assert last.seconds_left == pytest.approx(2 * ROWS / 501 - 20, rel=0.02)
 
 
 def test_a_glimpse_of_a_large_host_does_not_inflate_the_time_left():

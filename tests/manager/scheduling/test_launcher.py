@@ -1,5 +1,6 @@
 """Which tasks are started, and what they are told."""
 
+import asyncio
 import logging
 
 import pytest
@@ -21,6 +22,21 @@ def test_tasks_that_only_wait_are_joined_by_others(run):
     engine = FakeEngine(wait_for_all, slots=1, takes_coreless_tasks=True)
     assert run(engine).finished
     assert [task.assignment.needs_no_core for task in engine.tasks] == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    "hosts, workers, at_once", [(None, (), 3), ([HOST], (), 1), (None, "a", 1)]
+)
+def test_a_busy_machine_starts_the_last_partitions_of_a_crawl_early(run, hosts, workers, at_once):
+    async def busy(task):
+        await task.connect()
+        task.report(cpu=1.0)
+        await asyncio.sleep(0.3)
+        task.record()
+
+    engine = FakeEngine(busy, slots=1, workers=workers, takes_coreless_tasks=True)
+    assert run(engine, hosts=hosts).finished
+    assert engine.most_at_once == at_once
 
 
 def test_a_parked_hosts_partitions_wait_for_a_later_run(run):

@@ -13,6 +13,7 @@ from flowdc.protocol.progress import HostBound
 from flowdc.protocol.steering import Steering
 from flowdc.settings.limits import WHOLE_RUN, LimitOptions
 from flowdc.worker.hosts import table
+from flowdc.worker.hosts.turns import Turns
 from tests.support.model_hosts import Reply
 from tests.support.model_web import Web, always, redirect, site, urls_on
 from tests.support.simulated_task import Task
@@ -49,6 +50,28 @@ def test_small_hosts_are_opened_early_and_a_large_one_fills_the_end():
     run = Simulation(Web(sites), urls, task_rate=50, ignore_robots_txt=True)
     order = [sent.url.origin.host == "large.test" for sent in run.requests]
     assert 20 <= sum(order[:100]) <= 30 and all(order[300:])
+
+
+@pytest.mark.parametrize("is_busy, least, most", [(True, 45, 62), (False, 95, 105)])
+def test_under_load_a_large_host_gives_way_to_the_small_ones_of_another_task(
+    monkeypatch, is_busy, least, most
+):
+    turns = Turns()
+    monkeypatch.setattr("tests.support.simulated_task.Turns", lambda: turns)
+    monkeypatch.setattr(Task, "is_busy", lambda self: is_busy)
+    sites = dict.fromkeys(["large.test", *names(300)], site(latency=0.002))
+    urls = urls_on(["large.test"], 300) + urls_on(names(300), 1)
+    run = Simulation(Web(sites), urls, partition=300, task_rate=50, ignore_robots_txt=True)
+    order = [sent.url.origin.host == "large.test" for sent in run.requests]
+    assert least <= sum(order[100:300]) <= most and run.reasons == [OK] * 600
+
+
+def test_a_small_host_is_finished_soon_after_its_robots_txt_while_large_ones_queue():
+    large, small = names(160)[:60], names(160)[60:]
+    sites = dict.fromkeys(large + small, site(latency=0.05))
+    run = Simulation(Web(sites), urls_on(large, 20) + urls_on(small, 1), task_rate=50)
+    began = {sent.url.origin.host: sent.time for sent in reversed(run.requests)}
+    assert max(times(run, host)[0] - began[host] for host in small) < 0.3
 
 
 def test_hosts_take_turns_on_few_sockets():
