@@ -36,10 +36,13 @@ class Pools:
 
     def has_spare_connection(self, host: str) -> bool:
         """An idle http connection is of little use where most rows go on to https."""
-        pools = self._pools.get(host, {})
+        if not (pools := self._pools.get(host)):
+            return False
         secure = pools.get(("https", host))
-        useful = [secure] if secure else pools.values()
-        return any(pool.active < pool.sockets and not pool.closed for pool in useful)
+        for pool in [secure] if secure else pools.values():
+            if pool.active < pool.sockets and not pool.closed:
+                return True
+        return False
 
     def close_connections(self, host: str, *, idle_only: bool) -> None:
         self._close(host, lambda pool: not (idle_only and pool.active))

@@ -239,12 +239,13 @@ class Scheduler:
         if session.account and not session.account.spend(0):
             self._blocked[session] = None
             return None
-        is_worth_connecting = queue.waiting >= _ROWS_PER_CONNECTION * queue.in_flight
+        waiting = queue.waiting
+        is_worth_connecting = waiting >= _ROWS_PER_CONNECTION * queue.in_flight
         has_spare = self._transport.has_spare_connection(session.host)
         if (self._is_busy or self._has_newcomers) and not (is_worth_connecting or has_spare):
             self._blocked[session] = None
             return None
-        if queue.waiting >= _LARGE and (has_spare or not self._short_of_sockets):
+        if waiting >= _LARGE and (has_spare or not self._short_of_sockets):
             self._turns.on_large_request()
         request = queue.next_request(now)
         if request and request.job.route and not request.is_canary:

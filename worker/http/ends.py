@@ -42,10 +42,11 @@ def jpeg(body: Body) -> bool:
 def jpeg_segment(body: Body, markers: tuple[int, ...]) -> int:
     """Where the first segment with one of `markers` begins, or else where the segments end."""
     offset = 2
-    while len(segment := body[offset : offset + 4]) == 4 and segment[0] == 0xFF:
-        if segment[1] in markers:
+    while len(segment := body[offset : offset + 4]) == 4:
+        prefix, marker, high, low = segment
+        if prefix != 0xFF or marker in markers:
             break
-        offset += 1 if segment[1] == 0xFF else 2 + int.from_bytes(segment[2:])
+        offset += 1 if marker == 0xFF else 2 + 256 * high + low
     return offset
 
 

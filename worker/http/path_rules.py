@@ -46,6 +46,8 @@ class PathRules:
             self._build_index()
 
     def allow(self, target: str) -> bool:
+        if not self._rules:
+            return True
         path = _comparable(target)
         candidates = self._candidates(path) if len(self._rules) >= _WORTH_AN_INDEX else self._rules
         matching = [rule for rule in candidates if rule.matches(path)]

@@ -16,6 +16,7 @@ from flowdc.worker.shard.writer import Item
 _PILLOWS_LIMIT = 178_956_970  # pixels, beyond which it refuses to open a picture
 _CONVERT_IN_THREAD = 100_000  # bytes
 _JPEG_FRAMES = (0xC0, 0xC1, 0xC2, 0xC3, 0xC5, 0xC6, 0xC7, 0xC9, 0xCA, 0xCB, 0xCD, 0xCE, 0xCF)
+_FRAME_OR_SCAN = (*_JPEG_FRAMES, 0xDA)
 _USUAL_FRAMES = (b"\xc0", b"\xc1", b"\xc2")
 
 
@@ -44,7 +45,7 @@ async def readable(
 def _is_usual(body: Body, content_type: str) -> bool:
     """Whether a glance shows a picture that Pillow opens. Nearly all are such."""
     if content_type == "image/jpeg":
-        at = jpeg_segment(body, (*_JPEG_FRAMES, 0xDA))
+        at = jpeg_segment(body, _FRAME_OR_SCAN)
         frame = body[at : at + 9]
         if len(frame) < 9 or frame[0] != 0xFF or frame[1] == 0xDA:
             return True  # only decoding, as --check-images does, can judge it

@@ -1,5 +1,6 @@
 """Writing tar headers, at a fraction of `tarfile`'s cost."""
 
+import struct
 import tarfile
 
 from flowdc.format.tar import BLOCK, NAME_FIELD
@@ -10,6 +11,7 @@ END_OF_ARCHIVE = bytes(2 * BLOCK)
 PADDING = [bytes(-remainder % BLOCK) for remainder in range(BLOCK)]  # by size % BLOCK
 
 _MAX_SIZE = 8**11 - 1
+_FIELDS = struct.Struct(f"{NAME_FIELD}s 24s 11s 13s 6s 358s")  # pads the name with zeros
 
 
 class Headers:
@@ -26,8 +28,7 @@ class Headers:
             return self._general(name.decode(), size)
         digits = b"%011o" % size
         checksum = b"%06o" % (self._checksum + sum(name + digits))
-        padded = name.ljust(NAME_FIELD, b"\0")
-        return b"".join((padded, self._owner, digits, self._time, checksum, self._tail))
+        return _FIELDS.pack(name, self._owner, digits, self._time, checksum, self._tail)
 
     def _general(self, name: str, size: int) -> bytes:
         member = tarfile.TarInfo(name)

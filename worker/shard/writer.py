@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
+from flowdc.format.ledger import SIDECAR_SUFFIXES
 from flowdc.format.names import ITEM_SUFFIXES, UNLABELLED_FOLDER, Kind, Layout, sample_key
 from flowdc.format.outcomes import Reason
 from flowdc.format.records import encode_record
@@ -26,6 +27,7 @@ _RELEASE_BYTES = 8 << 20
 _BATCH_LINES = 256  # at three buffers a sample, a batch fits the 1,024 that one writev takes
 _MAX_MESSAGE_LENGTH = 300
 _MAX_INT64 = 2**63 - 1
+_SIDECAR_FIELDS = {suffix: (f"{suffix}_offset", f"{suffix}_size") for suffix in SIDECAR_SUFFIXES}
 
 
 @dataclass(slots=True)
@@ -91,7 +93,9 @@ class ShardWriter:
         entry = self._entry(position, Reason.OK, history)
         key, size = entry["key"], len(item.body)
         entry["content_type"], entry["size"], entry["sha256"] = item.content_type, size, item.sha256
-        entry["http_validator"], entry["reencoded"] = history.validator, history.is_reencoded
+        entry["http_validator"] = history.validator
+        if history.is_reencoded is not None:
+            entry["reencoded"] = history.is_reencoded
         if item.ledger_fields:
             entry.update(item.ledger_fields)
         if item.image_fields:
@@ -104,7 +108,8 @@ class ShardWriter:
         end = entry["item_offset"] + size + len(after[0])
         for suffix, content in self._sidecars(position, key, item):
             length = len(content)
-            entry[f"{suffix}_offset"], entry[f"{suffix}_size"] = end + BLOCK, length
+            offset_field, size_field = _SIDECAR_FIELDS[suffix]
+            entry[offset_field], entry[size_field] = end + BLOCK, length
             padding = PADDING[length % BLOCK]
             after += self._headers.make(f"{key}.{suffix}".encode(), length), content, padding
             end += BLOCK + length + len(padding)
