@@ -3,7 +3,8 @@
 Each tool downloads the same three loads with its default settings; img2dataset has re-encoding off,
 two processes and 16 threads each. CPU time covers a command's whole process tree, start-up
 included, and not nginx. The bare loop is aiohttp on uvloop with 32 requests at once: it hashes each
-body and appends it to one file, with no rate control, tar, ledger or fsync.
+body and appends it to one file, with no rate control, tar, ledger or fsync. Daft does the same with
+its `download` function. It trusts only its own certificates, so it skips the HTTPS load.
 """
 
 import argparse
@@ -26,6 +27,22 @@ from benchmarks.support import measure, print_table, program, serve_files
 
 LOADS = [("http", 10_000, 60_000), ("http", 110_000, 30_000), ("https", 110_000, 20_000)]
 BARE = "bare aiohttp loop"
+
+_DAFT_LOOP = """
+import hashlib, os, sys, daft
+os.mkdir(sys.argv[2])
+items = daft.functions.download(daft.col("url"), max_connections=32).alias("body")
+with open(sys.argv[2] + "/bodies", "wb") as bodies:
+    for batch in daft.read_parquet(sys.argv[1]).select(items).to_arrow_iter():
+        for body in batch["body"].to_pylist():
+            hashlib.sha256(body).digest()
+            bodies.write(body)
+"""
+_NO_CALLS_HOME = {
+    "NO_ALBUMENTATIONS_UPDATE": "1",
+    "DO_NOT_TRACK": "1",
+    "DAFT_ANALYTICS_ENABLED": "0",
+}
 
 
 def jpeg(size: int) -> bytes:
@@ -61,7 +78,9 @@ async def bare_loop(manifest: Path, out: Path) -> None:
             await asyncio.gather(*(fetch() for _ in range(32)))
 
 
-def commands(manifest: Path, out: Path, img2dataset: str | None) -> dict[str, list[object]]:
+def commands(
+    manifest: Path, out: Path, img2dataset: str | None, daft: str | None
+) -> dict[str, list[object]]:
     ours = [manifest, "-o", out, "--allow-private"]
     tools: dict[str, list[object]] = {
         BARE: [sys.executable, "-m", "benchmarks.downloading", "--bare", manifest, out],
@@ -70,6 +89,8 @@ def commands(manifest: Path, out: Path, img2dataset: str | None) -> dict[str, li
     if importlib.util.find_spec("ndcctools"):
         workers = ["--port", 0, "--local-workers", 2]
         tools["flowdc-manager, 2 local workers"] = [program("flowdc-manager"), *ours, *workers]
+    if daft:
+        tools["Daft"] = [daft, "-c", _DAFT_LOOP, manifest, out]
     if img2dataset:
         flags = (
             "--input_format parquet --output_format webdataset --disable_all_reencoding True "
@@ -91,6 +112,7 @@ def items_in(out: Path, size: int) -> int:
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--img2dataset", metavar="PATH")
+    parser.add_argument("--daft", metavar="PYTHON", help="a Python that has Daft")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of items")
     parser.add_argument("--bare", nargs=2, type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args(argv)
@@ -101,25 +123,30 @@ def main(argv: list[str] | None = None) -> None:
     rates: dict[str, list[float]] = {}
     with tempfile.TemporaryDirectory() as scratch, serve_files(folder := Path(scratch)) as server:
         manifest, out = folder / "manifest.parquet", folder / "out"
-        variables = {"SSL_CERT_FILE": str(server.certificate), "NO_ALBUMENTATIONS_UPDATE": "1"}
+        variables = {"SSL_CERT_FILE": str(server.certificate), "DAFT_PROGRESS_BAR": "0"}
         for scheme, size, items in LOADS:
-            count, body = int(items * args.scale), jpeg(size)
-            (folder / "item.jpg").write_bytes(body)
-            urls = [server.url("item.jpg", number, scheme) for number in range(count)]
+            names = server.add_copies([jpeg(size)], count := int(items * args.scale))
+            urls, item = [server.url(name, scheme) for name in names], folder / names[0]
             pq.write_table(pa.table({"url": urls, "label": ["x"] * count}), manifest)
-            for name, command in commands(manifest, out, args.img2dataset).items():
-                cost = measure(command, variables)
-                rates.setdefault(name, []).append(items_in(out, len(body)) / cost.cpu_seconds)
+            daft = args.daft if scheme == "http" else None
+            for name, command in commands(manifest, out, args.img2dataset, daft).items():
+                cost = measure(command, variables | _NO_CALLS_HOME)
+                if (stored := items_in(out, item.stat().st_size)) != count:
+                    sys.exit(f"{name} stored {stored} of {count} items.")
+                rates.setdefault(name, []).append(count / cost.cpu_seconds)
                 shutil.rmtree(out)
-    means = {name: statistics.geometric_mean(each) for name, each in rates.items()}
+            shutil.rmtree(item.parent)
     loads = [f"{size // 1000} kB, {scheme.upper()}" for scheme, size, _ in LOADS]
     return print_table(
-        ["items per CPU-second", *loads, "geometric mean", "of the bare loop"],
-        [
-            [name, *(f"{rate:,.0f}" for rate in (*rates[name], mean)), f"{mean / means[BARE]:.2f}"]
-            for name, mean in means.items()
-        ],
+        ["items per CPU-second", *loads, "of the bare loop"],
+        [[name, *_cells(each, rates[BARE])] for name, each in rates.items()],
     )
+
+
+def _cells(rates: list[float], bare: list[float]) -> list[str]:
+    """The last is the geometric mean of the ratios, over the loads that the tool ran."""
+    ratio = statistics.geometric_mean(a / b for a, b in zip(rates, bare, strict=False))
+    return [*(f"{rate:,.0f}" for rate in rates), *[""] * (len(bare) - len(rates)), f"{ratio:.2f}"]
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ neither's start-up counts.
 """
 
 import argparse
-import random
 import sys
 import tempfile
 from pathlib import Path
@@ -15,6 +14,7 @@ from pathlib import Path
 import pyarrow as pa
 
 import flowdc
+from benchmarks.downloading import jpeg
 from benchmarks.support import measure, print_table, serve_files
 
 _FEW = 20
@@ -31,10 +31,9 @@ with webdataset.ShardWriter(sys.argv[2] + "/%05d.tar", 5000, encoder=False, verb
 def make_source(folder: Path, count: int, size: int) -> Path:
     files, dataset = folder / "files", folder / f"source-{count}"
     files.mkdir(exist_ok=True)
-    (files / "a.jpg").write_bytes(b"\xff\xd8\xff" + random.Random(0).randbytes(size) + b"\xff\xd9")
     with serve_files(files) as server:
         manifest = {
-            "url": [server.url("a.jpg", row) for row in range(count)],
+            "url": list(map(server.url, server.add_copies([jpeg(size)], count))),
             "label": [f"class {row % 100}" for row in range(count)],
             "caption": [f"a photo with the number {row}" for row in range(count)],
         }

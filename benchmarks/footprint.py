@@ -19,16 +19,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.downloading import jpeg
-from benchmarks.support import FileServer, measure, print_table, program, serve_files
+from benchmarks.support import measure, print_table, program, serve_files
 
 
-def on_many_hosts(rows: int, hosts: int) -> list[str]:
+def on_many_hosts(names: list[str], hosts: int) -> list[str]:
     first = ip_address("127.1.0.1")
-    return [f"http://{first + row % hosts}/{row}/small.jpg" for row in range(rows)]
-
-
-def on_one_host(server: FileServer, name: str, rows: int) -> list[str]:
-    return [server.url(name, row) for row in range(rows)]
+    return [f"http://{first + row % hosts}/{name}" for row, name in enumerate(names)]
 
 
 def download_command(folder: Path, urls: list[str]) -> list[str]:
@@ -63,22 +59,25 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--partitions", type=int, nargs="*", default=[1000, 10_000])
     args = parser.parse_args(argv)
     with tempfile.TemporaryDirectory() as scratch, serve_files(folder := Path(scratch)) as server:
-        (folder / "small.jpg").write_bytes(jpeg(10_000))
-        with (folder / "huge.bin").open("wb") as huge:
-            huge.truncate(2 * 10**9)
+        names = server.add_copies([jpeg(10_000)], 10 * max([10_000, *args.partitions]))
+        small, huge = list(map(server.url, names)), [f"{number}.bin" for number in range(3)]
+        for number, name in enumerate(huge):
+            with (folder / name).open("wb") as file:
+                file.write(bytes([number]))
+                file.truncate(2 * 10**9)
         workers = []
         proxy = {"http_proxy": f"http://127.0.0.1:{server.ports['http']}", "no_proxy": "127.0.0.1"}
         for load, urls in {
-            "100,000 items of 10 kB from one host": on_one_host(server, "small.jpg", 100_000),
-            "the same from 40,000 hosts": on_many_hosts(100_000, 40_000),
-            "3 items of 2 GB": on_one_host(server, "huge.bin", 3),
+            "100,000 items of 10 kB from one host": small[:100_000],
+            "the same from 40,000 hosts": on_many_hosts(names[:100_000], 40_000),
+            "3 items of 2 GB": list(map(server.url, huge)),
         }.items():
             cost = measure([*download_command(folder, urls), "--chunk-size", len(urls)], proxy)
             workers.append([load, f"{cost.peak_bytes / 1e6:.0f} MB"])
         print_table(["a worker, on one partition of", "peak memory"], workers)
         managers = []
         for partitions in args.partitions:
-            command = download_command(folder, on_one_host(server, "small.jpg", 10 * partitions))
+            command = download_command(folder, small[: 10 * partitions])
             command += ["--chunk-size", "10", "--quiet"]
             peak = own_peak(command)
             status, resume = (

@@ -84,7 +84,8 @@ def main(argv: list[str] | None = None) -> None:
             for seed, file in enumerate(files):
                 write_photo(file, width, args.source_quality, seed)
             count = round(count * args.scale)
-            urls = [server.url(files[n % _DISTINCT].name, n) for n in range(_FEW + count)]
+            names = server.add_copies([file.read_bytes() for file in files], _FEW + count)
+            urls = list(map(server.url, names))
             speeds = [
                 count / (cpu_seconds(tool, urls) - cpu_seconds(tool, urls[:_FEW]))
                 for tool in tools.values()

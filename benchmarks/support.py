@@ -30,7 +30,6 @@ http {{
     ssl_certificate certificate.pem;
     ssl_certificate_key key.pem;
     root {files};
-    rewrite ^/[0-9]+(/.+)$ $1 break;
   }}
 }}
 """
@@ -50,10 +49,18 @@ sys.exit(status)
 class FileServer:
     ports: Mapping[str, int]
     certificate: Path
+    folder: Path
 
-    def url(self, name: str, number: int, scheme: str = "http") -> str:
-        """One of countless URLs that all give the file `name`."""
-        return f"{scheme}://127.0.0.1:{self.ports[scheme]}/{number}/{name}"
+    def url(self, name: str, scheme: str = "http") -> str:
+        return f"{scheme}://127.0.0.1:{self.ports[scheme]}/{name}"
+
+    def add_copies(self, jpegs: Sequence[bytes], count: int) -> list[str]:
+        """Serves `count` files that are made of `jpegs` in turn. Returns their names."""
+        copies = Path(tempfile.mkdtemp(dir=self.folder))
+        for number in range(count):
+            (copies / f"{number}.jpg").write_bytes(numbered(jpegs[number % len(jpegs)], number))
+        os.sync()
+        return [f"{copies.name}/{number}.jpg" for number in range(count)]
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,11 @@ class Cost:
     cpu_seconds: float  # of the command and all the processes that it waited for
     wall_seconds: float
     peak_bytes: int  # of the largest single process
+
+
+def numbered(jpeg: bytes, number: int) -> bytes:
+    """With the number in a comment. FLOW-DC would take equal bytes for a host's placeholder."""
+    return jpeg[:2] + b"\xff\xfe\0\x0a" + number.to_bytes(8) + jpeg[2:]
 
 
 def program(name: str) -> str:
@@ -97,7 +109,7 @@ def serve_files(files: Path) -> Iterator[FileServer]:
                     time.sleep(0.02)
                 if nginx.returncode is not None:
                     sys.exit(f"nginx did not start: {Path(home, 'error.log').read_text()}")
-                yield FileServer(ports, Path(home, "certificate.pem"))
+                yield FileServer(ports, Path(home, "certificate.pem"), files)
             finally:
                 nginx.terminate()
 

@@ -21,10 +21,10 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=10_000, help="an item's bytes")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as home, serve_files(Path(home)) as server:
-        Path(home, "item.jpg").write_bytes(jpeg(args.size))
         manifest, out = Path(home, "manifest.parquet"), Path(home, "out")
         download = [program("flowdc"), "download", manifest, "-o", out, "--allow-private"]
         update, grown = [*download, "--update"], args.rows + args.rows // 100
+        all_urls = list(map(server.url, server.add_copies([jpeg(args.size)], grown)))
         steps: list[tuple[str, int, str, list[object]]] = [
             ("download", args.rows, "photo", download),
             ("append 1%", grown, "photo", update),
@@ -34,9 +34,8 @@ def main() -> None:
         lines, costs = [], []
         for name, rows, word, command in steps:
             if rows:
-                urls = [server.url("item.jpg", row) for row in range(rows)]
                 captions = [f"{word} {row}" for row in range(rows)]
-                pq.write_table(pa.table({"url": urls, "caption": captions}), manifest)
+                pq.write_table(pa.table({"url": all_urls[:rows], "caption": captions}), manifest)
             before = set(out.glob("*.tar"))
             costs.append(cost := measure(command))
             written = sum(tar.stat().st_size for tar in set(out.glob("*.tar")) - before)

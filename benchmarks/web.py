@@ -27,7 +27,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import web_model
-from benchmarks.support import measure, print_table, program
+from benchmarks.support import Cost, measure, print_table, program
 
 _WIDTHS = (160, 200, 240, 250, 300, 320, 360, 400, 450, 500, 540, 600, 640, 800, 1024, 1600)
 _SELF = (sys.executable, "-m", "benchmarks.web")
@@ -77,18 +77,19 @@ def commands(
 
 
 @contextlib.contextmanager
-def miniature_web(folder: Path, core: int) -> Iterator[None]:
+def miniature_web(folder: Path, core: int, name_server: str = "127.0.0.1") -> Iterator[None]:
     from benchmarks.resizing import write_photo
 
     for seed, width in enumerate(_WIDTHS):
         write_photo(folder / f"{seed}.jpg", width, 85, seed)
-    (folder / "resolv.conf").write_text("nameserver 127.0.0.1\n")
+    (folder / "resolv.conf").write_text(f"nameserver {name_server}\n")
     certificate = (
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=mini "
         f"-addext subjectAltName=DNS:*.{web_model.DOMAIN} -keyout key.pem -out certificate.pem"
     )
     for command in (
         [program("ip"), "link", "set", "lo", "up"],
+        [program("ip"), "route", "add", "local", web_model.NETWORK, "dev", "lo"],
         [program("mount"), "--bind", "resolv.conf", "/etc/resolv.conf"],
         [program("openssl"), *certificate.split()],
     ):
@@ -103,20 +104,32 @@ def miniature_web(folder: Path, core: int) -> Iterator[None]:
             servers.terminate()
 
 
-def compare(folder: Path, rows: int, resizes: bool, img2dataset: str | None) -> None:
+def write_manifest(path: Path, rows: int) -> int:
+    """Returns how many of its rows lead to a photo."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    manifest, out = folder / "manifest.parquet", folder / "out"
     urls, reachable = web_model.draw_urls(rows)
-    pq.write_table(pa.table({"url": urls, "caption": ["a photo"] * rows}), manifest)
+    pq.write_table(pa.table({"url": urls, "caption": ["a photo"] * rows}), path)
+    return reachable
+
+
+def download(command: list[object], folder: Path) -> tuple[Cost, int]:
+    """Its cost, and how many items it stored in the folder `out`, which is then deleted."""
     variables = {"SSL_CERT_FILE": str(folder / "certificate.pem"), "NO_ALBUMENTATIONS_UPDATE": "1"}
+    cost = measure(command, variables | {"no_proxy": "*"})
+    summaries = [json.loads(path.read_text()) for path in folder.glob("out/*_stats.json")]
+    shutil.rmtree(folder / "out")
+    return cost, sum(summary["successes"] for summary in summaries)
+
+
+def compare(folder: Path, rows: int, resizes: bool, img2dataset: str | None) -> None:
+    manifest, out = folder / "manifest.parquet", folder / "out"
+    reachable = write_manifest(manifest, rows)
     costs, missing = {}, {}
     for name, command in commands(manifest, out, rows, resizes, img2dataset).items():
-        costs[name] = measure(command, variables | {"no_proxy": "*"})
-        summaries = (json.loads(path.read_text()) for path in out.glob("*_stats.json"))
-        missing[name] = reachable - sum(summary["successes"] for summary in summaries)
-        shutil.rmtree(out)
+        costs[name], stored = download(command, folder)
+        missing[name] = reachable - stored
     print_table(
         [
             f"{rows:,} rows, {'resized to 256 px' if resizes else 'bytes untouched'}",
@@ -137,6 +150,18 @@ def compare(folder: Path, rows: int, resizes: bool, img2dataset: str | None) -> 
     print()
 
 
+def isolate(module: str, is_isolated: bool) -> list[int]:
+    """Starts `module` again with --isolated, in namespaces of its own. Returns the cores."""
+    if not is_isolated:
+        unshare = [program("unshare"), "--map-root-user", "--net", "--mount"]
+        os.execv(unshare[0], [*unshare, sys.executable, "-m", module, *sys.argv[1:], "--isolated"])
+    if len(cores := sorted(os.sched_getaffinity(0))) < 2:
+        sys.exit("This benchmark needs two cores.")
+    _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
+    return cores
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -155,13 +180,7 @@ def main() -> None:
             return uvloop.run(bare_loop(*args.bare))
         files = args.serve / "certificate.pem", args.serve / "key.pem"
         return uvloop.run(web_model.serve(sorted(args.serve.glob("*.jpg")), *files))
-    if not args.isolated:
-        unshare = [program("unshare"), "--map-root-user", "--net", "--mount"]
-        os.execv(unshare[0], [*unshare, *_SELF, *sys.argv[1:], "--isolated"])
-    if len(cores := sorted(os.sched_getaffinity(0))) < 2:
-        sys.exit("This benchmark needs two cores.")
-    _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
+    cores = isolate("benchmarks.web", args.isolated)
     with tempfile.TemporaryDirectory() as scratch, miniature_web(Path(scratch), cores[0]):
         os.sched_setaffinity(0, {cores[1]})
         if args.only != "resized":

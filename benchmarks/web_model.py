@@ -1,7 +1,7 @@
-"""A miniature of the open web, served on loopback: names, TLS, distance, and hosts that are dead.
+"""A miniature of the open web: names, TLS, distance, and hosts that are dead.
 
-Site N is `sN.mini.test`, at an address of its own in 127.0.0.0/8. It listens on ports 53, 80 and
-443, so it must run in a network namespace.
+Site N is `sN.mini.test`, at an address of its own in 10.16.0.0/12. It listens on ports 53, 80 and
+443, so it must run in a network namespace that takes those addresses for its own.
 """
 
 import asyncio
@@ -10,14 +10,16 @@ import functools
 import socket
 import ssl
 from enum import Enum, auto
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-DOMAIN = "mini.test"
+from benchmarks.support import numbered
 
-_FIRST_ADDRESS = IPv4Address("127.16.0.0")
+DOMAIN, NETWORK = "mini.test", "10.16.0.0/12"
+
+_FIRST_ADDRESS = IPv4Network(NETWORK).network_address
 _POPULAR = 400  # the sites below this number have many rows, and are all alive
 _POPULAR_ROWS, _PLAIN_HTTP_ROWS, _GONE_ROWS = 0.5, 0.15, 0.08
 _ROBOTS = b"User-agent: *\nDisallow: /cart/\nDisallow: /*?sort=\n"
@@ -68,11 +70,11 @@ async def serve(photos: list[Path], certificate: Path, key: Path) -> None:
     """Prints a line once it listens, and never returns."""
     loop, tls = asyncio.get_running_loop(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
-    answers = [_answer("200 OK", path.read_bytes(), "Content-Type: image/jpeg") for path in photos]
-    await loop.create_datagram_endpoint(_Resolver, ("127.0.0.1", 53))
+    jpegs = [path.read_bytes() for path in photos]
+    await loop.create_datagram_endpoint(_Resolver, ("0.0.0.0", 53))
     listeners = [socket.create_server(("", port), backlog=4096) for port in (80, 443)]
     print("listening", flush=True)
-    await asyncio.gather(_accept(listeners[0], None, answers), _accept(listeners[1], tls, answers))
+    await asyncio.gather(_accept(listeners[0], None, jpegs), _accept(listeners[1], tls, jpegs))
 
 
 class _Resolver(asyncio.DatagramProtocol):
@@ -135,7 +137,9 @@ class _Visit(asyncio.Protocol):
         elif path == "/robots.txt":
             answer = _answer("200 OK", _ROBOTS)
         elif path.startswith("/photos/"):
-            answer = self._photos[int(Path(path).stem) % len(self._photos)]
+            row = int(Path(path).stem)
+            photo = numbered(self._photos[row % len(self._photos)], row)
+            answer = _answer("200 OK", photo, "Content-Type: image/jpeg")
         else:
             answer = _answer("404 Not Found", b"<html>Gone</html>")
         if not self._transport.is_closing():

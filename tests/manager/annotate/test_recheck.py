@@ -46,7 +46,7 @@ def test_nginx_need_not_send_what_is_unchanged(tmp_path):
     for number in range(60):
         (files / f"{number}.jpg").write_bytes(picture(number))
     with serve_files(files) as server:
-        download([server.url(f"{n}.jpg", 0) for n in range(60)], out := tmp_path / "out")
+        download([server.url(f"{n}.jpg") for n in range(60)], out := tmp_path / "out")
         stamp = (files / "40.jpg").stat()
         # Only a conditional request can miss this, as nginx's ETag is the file's time and size.
         (files / "40.jpg").write_bytes(picture(40)[:300].ljust(stamp.st_size, b"\0"))
