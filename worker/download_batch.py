@@ -93,6 +93,7 @@ class Batch:
             self._record_failures()
             for session in self._table:
                 self._pools.close_connections(session.host, idle_only=True)
+            self._table.findings.forget_items()
 
     def wind_down(self) -> None:
         self._fetcher.wind_down()

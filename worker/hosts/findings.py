@@ -86,6 +86,10 @@ class Findings:
         if self._news and (news := self._news.pop(row.first_url.origin.host, None)):
             row.findings = (row.findings or []) + news
 
+    def forget_items(self) -> None:
+        """Once no more answers will come. Sealing needs the memory."""
+        self._repeats.clear()
+
     def _accuse(self, job: Job, digest: str, own: str) -> None:
         self.repeats_of(job).in_place_of.setdefault(digest, set()).add(own)
         self._add(job, "stand_ins", digest)

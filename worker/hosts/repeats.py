@@ -5,8 +5,6 @@ Two things show a stand-in. A row that got the bytes gets others when it is aske
 "no longer available" picture. Only the second proves a placeholder, which is never stored.
 """
 
-from collections import Counter
-
 from flowdc.parc import Signal
 from flowdc.protocol.task_spec import TaskSpec
 from flowdc.urls import Url, parse_url
@@ -16,18 +14,30 @@ MAX_DECOYS = 32  # for one host in one task
 _DECOY_AT = (1, 4, 16, 64, 256)  # repeats of the same bytes; a host at its limit varies its answer
 _TIMES_IF_ACCUSED = 4  # that a row must get bytes which may be a stand-in, to count as its own
 _DECOYS_IN_DOUBT = 4  # in a row, where the host is known to vary
+_NONE = frozenset[str]()
 
 
 class Repeats:
     """Of one host, as a row's first URL names it. A digest is the sha256 of an item's bytes."""
 
+    __slots__ = (  # a crawl's task has one for each host
+        "_awaited",
+        "_decoys",
+        "_first_urls",
+        "_has_plain_404",
+        "_repeats",
+        "_spec",
+        "in_place_of",
+        "placeholders",
+    )
+
     def __init__(self, spec: TaskSpec) -> None:
-        self.placeholders: set[str] = set()
+        self.placeholders = _NONE
         # For bytes that rows have got in place of their own, the digests of their own.
         self.in_place_of: dict[str, set[str]] = {}
         self._spec = spec
         self._first_urls: dict[str, Url] = {}  # by digest
-        self._repeats: Counter[str] = Counter()
+        self._repeats: dict[str, int] = {}
         self._awaited: dict[str, int] = {}  # the decoys that may follow the one on its way
         self._decoys = 0
         self._has_plain_404 = False
@@ -36,7 +46,7 @@ class Repeats:
         """Takes note of an item."""
         is_repeat = self._first_urls.setdefault(digest, url) != url or digest in self._repeats
         if is_repeat := is_repeat or digest in self._spec.repeated or digest in self.placeholders:
-            self._repeats[digest] += 1
+            self._repeats[digest] = self._repeats.get(digest, 0) + 1
         return is_repeat
 
     def signal_for(self, digest: str, times: int, has_varied: bool) -> Signal:
@@ -61,7 +71,7 @@ class Repeats:
 
         A host `is_in_doubt` if it has failed good rows, and so may fail a decoy too.
         """
-        count = self._repeats[digest]
+        count = self._repeats.get(digest, 0)
         # Many pairs of twins must not cost a decoy each.
         is_due = count in _DECOY_AT and (count > 1 or is_in_doubt or not self._has_plain_404)
         if not is_due or digest in self._awaited or self._spec.settings.keep_placeholders:
@@ -72,7 +82,7 @@ class Repeats:
         """The decoy for `digest` has `brought` some bytes, or none. Returns the next, if any."""
         left = self._awaited.pop(digest)
         if brought:
-            self.placeholders.add(brought)
+            self.placeholders |= {brought}
         self._has_plain_404 |= not brought
         is_settled = brought == digest or not (brought or is_in_doubt)
         return None if is_settled or not left else self._decoy(digest, left - 1)
