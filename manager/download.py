@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from flowdc.format.added_columns import RECHECK
+from flowdc.format.exports import ExportNotes
 from flowdc.format.ledger import RECIPE_DIGEST
 from flowdc.manager.dataset.run_record import EngineName, RunRecord
 from flowdc.manager.dataset.writer import Writer
@@ -63,7 +64,7 @@ def run_download(
                     on_progress=on_progress,
                     kind_is_guess=planned.kind_is_guess,
                 )
-    if writer.dataset.info.takedowns and not (settings.dry_run or status.problems):
+    if ExportNotes.of(writer.dataset).files() and not (settings.dry_run or status.problems):
         from flowdc.manager.removal import pass_on_takedowns  # it imports all of exporting
 
         exports = pass_on_takedowns(writer)

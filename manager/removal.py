@@ -125,7 +125,10 @@ def remove(
 
 
 def pass_on_takedowns(writer: Writer) -> Reach:
-    """Bring to the exports what an update, --reuse or a killed `remove` has taken down."""
+    """Bring to the exports what an update, --reuse or a killed `remove` has taken down.
+
+    It writes their notes again, so those of a dataset that was just uploaded get their copies.
+    """
     reach, settings = Reach(), make_settings(quiet=writer.settings.quiet)
     ExportTakedown(reach, settings, _take_down).follow(writer.dataset, writer.takedowns)
     return reach

@@ -32,7 +32,7 @@ OTHERS_FLAGS = {
     *("--cpus-per-task", "--exclusive", "--mem"),  # SLURM
     *("--delete", "--exclude"),  # hf
     "--distributor",  # img2dataset
-    "--tokenizer",  # a benchmark
+    *("--photos", "--tokenizer"),  # benchmarks
     "--train-data",  # open_clip
 }
 

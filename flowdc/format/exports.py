@@ -72,10 +72,13 @@ class ExportNotes:
             with contextlib.suppress(OSError):
                 (folder / note.file_name).unlink()
 
+    def files(self) -> list[Path]:
+        return [path for folder in self._folders for path in folder.glob("[!.]*.json")]
+
     def read(self) -> list[ExportNote]:
         """Oldest first."""
         notes = {}
-        for path in (path for folder in self._folders for path in folder.glob("[!.]*.json")):
+        for path in self.files():
             try:
                 notes[path.name] = decode_record(path.read_bytes(), ExportNote)
             except ValueError as error:
