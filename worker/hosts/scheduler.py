@@ -23,6 +23,7 @@ _LARGE = 4  # rows waiting
 # A TLS connection costs as much CPU as several requests. While there is other work, a host gets
 # another only for this many waiting rows.
 _ROWS_PER_CONNECTION = 16
+_HANGS_AFTER = 2.0  # seconds; nobody should wait for a connection that has been in use so long
 
 _Start = Callable[[HostSession, Request[Job]], None]
 
@@ -185,7 +186,7 @@ class Scheduler:
         self._short_of_sockets.pop(session, None)
         session.scheduled_at = None
         if request := self._next_request(session, now):
-            self._next_trial = now + PROBE_INTERVAL
+            self._next_trial, session.sent_at = now + PROBE_INTERVAL, now
             start(session, request)
             self._reschedule(session, now, now)
 
@@ -240,7 +241,8 @@ class Scheduler:
             self._blocked[session] = None
             return None
         waiting = queue.waiting
-        is_worth_connecting = waiting >= _ROWS_PER_CONNECTION * queue.in_flight
+        hangs = now - session.sent_at > _HANGS_AFTER
+        is_worth_connecting = hangs or waiting >= _ROWS_PER_CONNECTION * queue.in_flight
         has_spare = self._transport.has_spare_connection(session.host)
         if (self._is_busy or self._has_newcomers) and not (is_worth_connecting or has_spare):
             self._blocked[session] = None

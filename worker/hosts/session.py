@@ -37,7 +37,7 @@ class HostSession:
     ) -> None:
         """Jobs that fail are appended to `failures`."""
         self.host = host
-        self.started_at = now
+        self.started_at = self.sent_at = now
         self.queue: HostQueue[Job] = HostQueue(policy, now=now, name=host)
         self.lease = HostLease(host, self.queue, self.notes)
         self.admission = Admission(options, large_hosts)
