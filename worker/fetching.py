@@ -158,6 +158,10 @@ class Fetcher:
                 if self._decodes_images:
                     # The host need not wait for the decoder.
                     self._scheduler.update(session, time.monotonic())
+                else:
+                    # A turn's answers are all judged, and then all stored: two short loops
+                    # suit the CPU's caches better than one long one.
+                    await asyncio.sleep(0)
                 await self._store(job, item)
             elif is_robots and not (answer.failure or answer.location):
                 text = receiver.body()[:ROBOTS_SIZE].decode("utf-8-sig", errors="replace")

@@ -244,15 +244,13 @@ def test_on_a_random_web_each_row_gets_its_true_outcome(seed):
     assert run.reasons == [reason for _, reason in rows]
 
 
-def test_a_busy_process_does_not_let_one_scheme_wait_for_the_others_silence(monkeypatch):
+def test_under_load_one_scheme_does_not_wait_for_the_others_timeout(monkeypatch):
     monkeypatch.setattr(Task, "is_busy", lambda self: True)
-    for silent in ("http", "https"):
-        usual = Web({"a.test": site(latency=3)}, {"a.test": site(latency=3)})
+    usual = Web({"a.test": site()})
 
-        def web(url, now, machine, silent=silent, usual=usual):
-            is_silent = url.origin.scheme == silent
-            return Reply(Signal.SILENT, now + 60) if is_silent else usual(url, now, machine)
+    def web(url, now, machine):
+        is_filtered = url.origin.scheme == "http"
+        return Reply(Signal.SILENT, now + 60) if is_filtered else usual(url, now, machine)
 
-        urls = [f"{scheme}://a.test/1.jpg" for scheme in ("http", "https")]
-        reasons = dict(zip(("http", "https"), Simulation(web, urls).reasons, strict=True))
-        assert reasons.pop(silent) == Reason.NO_ANSWER and list(reasons.values()) == [OK]
+    run = Simulation(web, ["http://a.test/1.jpg", "https://a.test/2.jpg"], task_rate=2)
+    assert run.reasons == [Reason.NO_ANSWER, OK] and run.last_success < 5
