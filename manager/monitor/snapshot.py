@@ -26,7 +26,10 @@ class TaskState:
 
     @property
     def failed(self) -> int:
-        return self.done - self.progress.reasons.get(Reason.OK, 0) if self.progress else 0
+        """An audit's failures have been counted before."""
+        if self.is_audit or not self.progress:
+            return 0
+        return self.done - self.progress.reasons.get(Reason.OK, 0)
 
     @property
     def item_bytes(self) -> int:

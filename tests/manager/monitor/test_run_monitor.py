@@ -226,6 +226,13 @@ def test_a_task_that_ends_between_snapshots_counts_for_its_worker():
     assert last.worker_details[0].failures == 100
 
 
+def test_a_failure_that_the_audit_confirms_counts_once():
+    view, audit = monitor(), task(1, ONE, number=1)
+    audit.is_audit = True
+    observe(view, snapshot([task(1, ONE)]), 0)
+    assert observe(view, snapshot([audit]), 0.5).worker_details[0].failures == 50
+
+
 @pytest.mark.parametrize("seconds_a_row", [0.01, 1, 7, 60])
 def test_a_rate_is_steady_however_seldom_rows_come(seconds_a_row):
     rate, totals = Rate(600), [int(step / 2 / seconds_a_row) for step in range(4000)]
