@@ -6,6 +6,7 @@ import hashlib
 import logging
 import sys
 import time
+from collections.abc import Awaitable
 from dataclasses import dataclass
 
 from flowdc.errors import FlowdcError
@@ -151,6 +152,8 @@ class Fetcher:
                 item = Item(receiver.body(), answer.content_type, receiver.digests[0].hexdigest())
                 if not await self._is_reencoded(job, item):
                     answer.failure, answer.content_type = failure, ""
+            if answer.content_type:  # a refusal must not wait
+                await _keep_in_step()
             self._report(transfer, answer, receiver)
             if answer.content_type:
                 item = Item(receiver.body(), answer.content_type, answer.digest)
@@ -159,9 +162,7 @@ class Fetcher:
                     # The host need not wait for the decoder.
                     self._scheduler.update(session, time.monotonic())
                 else:
-                    # A turn's answers are all judged, and then all stored: two short loops
-                    # suit the CPU's caches better than one long one.
-                    await asyncio.sleep(0)
+                    await _keep_in_step()
                 await self._store(job, item)
             elif is_robots and not (answer.failure or answer.location):
                 text = receiver.body()[:ROBOTS_SIZE].decode("utf-8-sig", errors="replace")
@@ -308,6 +309,14 @@ class Fetcher:
     def _end_if_wound_down(self) -> None:
         if self._winding_down and not (self._transfers or self._reads_files):
             self._rows.end()
+
+
+def _keep_in_step() -> Awaitable[None]:
+    """The items that came in one turn of the loop are all read, then all judged, then all stored.
+
+    Three short loops suit the CPU's caches better than one long one.
+    """
+    return asyncio.sleep(0)
 
 
 def _as_failure(job: Job, error: Exception) -> Rejected:
