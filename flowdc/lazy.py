@@ -37,7 +37,7 @@ def trim_startup() -> None:
     """For our own download processes, never a user's: skip costly set-up that they do not need."""
     limit_thread_pools()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would spin up a pool
-    gc.set_threshold(100_000, 10, 10)  # imports and requests make many objects, but few cycles
+    gc.set_threshold(20_000, 10, 10)  # imports and requests make many objects, but few cycles
     atexit.register(gc.freeze)  # or exiting would walk every object of every module, repeatedly
     if "pyarrow" not in sys.modules:
         sys.meta_path.insert(0, _WithoutPandas())

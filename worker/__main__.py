@@ -20,6 +20,7 @@ def main() -> None:
     from flowdc.worker.process.lifetime import run_one, serve
 
     gc.freeze()  # collections skip the modules, and so leave the pages that forks share alone
+    gc.set_threshold(50_000)  # as thousands of hosts come and go, a lower one is met all the time
     gc.enable()
     # Freeing one large block makes glibc keep its heap, instead of faulting it in for each body.
     bytes(16 << 20)
