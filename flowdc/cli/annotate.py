@@ -24,9 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    trim_startup()  # before pyarrow's import, and before the server inherits our environment
     from flowdc.manager.engines.fork_server import start_fork_server
 
-    trim_startup()  # first, since it changes the environment that the server must share
     start_fork_server()
     from flowdc.manager.annotate.run import annotate
     from flowdc.settings.loading import command_settings
