@@ -4,7 +4,7 @@ annotate  `flowdc annotate` with a function that only reads each picture's width
           beside a loop over `ShardDataset(decode=True)`. Both are whole commands, with start-up.
 twins     With --photos: each picture under those folders, shrunk to 640 px, gets six copies.
           Left out are those under 100 px, and those that are blank without their transparency. Each
-          pair of originals that is joined is named, as a folder may have true twins.
+          original that the export leaves out is named, as a folder may have true twins.
 search    Random hashes. A tenth are twins that differ in up to 20 bits, and a tenth are plain.
 lists     `export --only` with a DataComp subset file, of which 1,000 values are in the dataset.
 """
@@ -21,12 +21,13 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+import flowdc
 from benchmarks.resizing import write_photo
 from benchmarks.support import measure, print_table, program
 from flowdc.images import perceptual
 from flowdc.images.near import near_groups, whole_views
 from flowdc.images.rgb import decode_rgb
-from flowdc.text import format_bytes
+from flowdc.text import format_bytes, some_of
 from tests.support.datasets import image_bytes, make_dataset
 
 ROUNDS = 3
@@ -97,26 +98,38 @@ def _originals(folders: list[Path]) -> Iterator[tuple[Path, Image.Image]]:
                 yield path, picture
 
 
-def _hash(picture: Image.Image, share: float, file_format: str, quality: int) -> str:
+def _copy(picture: Image.Image, share: float, file_format: str, quality: int) -> bytes:
     size = round(picture.width * share), round(picture.height * share)
     picture.resize(size).save(file := io.BytesIO(), file_format, quality=quality)
-    return perceptual.measure(file.getvalue()).phash
+    return file.getvalue()
 
 
-def twins(folders: list[Path]) -> None:
-    paths, hashes = [], []
+def twins(scratch: Path, folders: list[Path]) -> None:
+    paths, items = [], []
     for path, picture in _originals(folders):
         paths.append(path)
-        hashes += (_hash(picture, *how) for how in [(1, "JPEG", 95), *_COPIES.values()])
-    groups = near_groups(whole_views(pa.chunked_array([hashes]))).reshape(len(paths), -1)
-    found = groups[:, 1:] == groups[:, :1]
-    rows = [[name, f"{share:.1%}"] for name, share in zip(_COPIES, found.mean(axis=0), strict=True)]
+        items += (_copy(picture, *how) for how in [(1, "JPEG", 95), *_COPIES.values()])
+    out, count = make_dataset(scratch / "all", items, chunk_size=1000), len(paths)
+    measure([program("flowdc"), "annotate", out, "--images"])
+    hashes = pa.chunked_array([flowdc.read_ledger(out, ["phash"])["phash"].tolist()])
+    groups = near_groups(whole_views(hashes)).reshape(count, -1)
+    found, firsts = groups[:, 1:] == groups[:, :1], groups[:, 0] // groups.shape[1]
+    cost = measure([program("flowdc"), "export", out, "-o", scratch / "best", "--dedupe-near"])
+    rows = flowdc.read_ledger(scratch / "best", ["row"])["row"]
+    kept = np.bincount(rows // groups.shape[1], minlength=count)
     print_table(
-        [f"copies of {len(paths):,} pictures", "found"], [*rows, ["all", f"{found.mean():.1%}"]]
+        [f"{count:,} pictures", "copies found", "originals joined to another"],
+        [
+            ["by the hash", f"{found.mean():.1%}", np.count_nonzero(firsts != np.arange(count))],
+            ["`--dedupe-near`", f"{1 - (kept - 1).clip(0).sum() / found.size:.1%}", sum(kept == 0)],
+        ],
     )
-    for path, first in zip(paths, groups[:, 0] // groups.shape[1], strict=True):
-        if paths[first] != path:
-            print(f"joined: {paths[first].name} and {path.name}")
+    print(f"The export took {cost.cpu_seconds:.0f} CPU-seconds.")
+    for place in np.flatnonzero(kept == 0):
+        others = (
+            paths[other].name for other in np.flatnonzero((firsts == firsts[place]) & (kept > 0))
+        )
+        print(f"left out: {paths[place].name}, for one of {some_of(list(others))}")
 
 
 def search(scratch: Path, count: int) -> None:
@@ -173,7 +186,8 @@ def main() -> None:
         "lists": (lists, 3 * 10**7),
     }
     if args.photos:
-        twins(args.photos)
+        with tempfile.TemporaryDirectory() as scratch:
+            twins(Path(scratch), args.photos)
     for name in filter(args.parts.__contains__, parts):
         with tempfile.TemporaryDirectory() as scratch:
             parts[name][0](Path(scratch), parts[name][1])

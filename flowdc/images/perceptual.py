@@ -43,20 +43,31 @@ class Measured(NamedTuple):
 
 def measure(body: bytes, box: Box | None = None) -> Measured:
     """`box` is where the picture lies within its borders. Raises ValueError if it is damaged."""
+    picture, size = visible_picture(body, _DECODED_SIDE)
+    return Measured(*size, _hash(picture, box))
+
+
+def visible_picture(body: bytes, side: int) -> tuple[Image.Image, Size]:
+    """Upright and perhaps reduced to no less than `side`, and its full size."""
     try:
         with open_image(body) as image:
-            decoded = decode(image, body, Size(_DECODED_SIDE, _DECODED_SIDE))
+            decoded = decode(image, body, Size(side, side))
             picture = Image.fromarray(decoded.pixels)
             if image.has_transparency_data and decoded.pixels.min() >= _NEARLY_WHITE:
                 picture = image.convert("RGBA").getchannel("A").convert("RGB")  # all that it shows
     except Exception as error:  # Pillow's decoders meet damage with errors of every type
         raise ValueError(str(error)) from None
     picture = picture if decoded.turn is None else picture.transpose(decoded.turn)
-    return Measured(*upright(decoded.size, decoded.turn), _hash(picture, box or (0, 0, 1, 1)))
+    return picture, upright(decoded.size, decoded.turn)
 
 
-def _hash(picture: Image.Image, box: Box) -> str:
-    left, top, right, bottom = np.clip(box, 0, 1) * (picture.size * 2)
+def pixel_box(picture: Image.Image, box: Box | None) -> Box:
+    left, top, right, bottom = np.clip(box or (0, 0, 1, 1), 0, 1) * (picture.size * 2)
+    return left, top, right, bottom
+
+
+def _hash(picture: Image.Image, box: Box | None) -> str:
+    left, top, right, bottom = pixel_box(picture, box)
     views = [_view(picture, (left, top, right, bottom))]
     if abs(excess := (right - left) - (bottom - top)) > 1:
         x, y = max(excess, 0) / 2, max(-excess, 0) / 2

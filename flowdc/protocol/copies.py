@@ -10,6 +10,7 @@ from typing import Literal
 
 import pyarrow as pa
 
+from flowdc.errors import DatasetError
 from flowdc.format.ledger import (
     ADDED_FIELDS,
     EXIF_FIELD,
@@ -17,6 +18,7 @@ from flowdc.format.ledger import (
     IMAGE_FIELDS,
     planned_columns,
 )
+from flowdc.format.names import sample_key
 from flowdc.format.records import decode_record, encode_record
 
 STORE_HINT = "flowdc:store"  # a folder's absolute path, or a URL that --upload takes
@@ -76,3 +78,10 @@ def with_order(partition: pa.Table, order: CopyOrder) -> pa.Table:
 
 def order_of(partition: pa.Table) -> CopyOrder:
     return decode_record((partition.schema.metadata or {}).get(_ORDER_KEY, b"{}"), CopyOrder)
+
+
+def damaged_item(row: int, store: str, tar: str) -> DatasetError:
+    return DatasetError(
+        f"The item of sample {sample_key(row)} in {store}/{tar} is damaged. "
+        "Run `flowdc verify --repair` on that dataset."
+    )

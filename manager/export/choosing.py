@@ -10,7 +10,8 @@ import pyarrow as pa
 from flowdc.errors import InputError
 from flowdc.format.column_types import ColumnType, Holds, column_types, is_text
 from flowdc.manager.computing import Workforce, check_has_pictures
-from flowdc.manager.export.likeness import inferior_copies, lookalikes
+from flowdc.manager.export.copies import inferior_copies
+from flowdc.manager.export.likeness import lookalikes
 from flowdc.manager.export.source import Source
 from flowdc.manager.export.stored import sources_at
 from flowdc.manager.manifests.files import as_input_error

@@ -14,10 +14,11 @@ import pyarrow.parquet as pq
 from flowdc.errors import FlowdcError, InputError
 from flowdc.format.added_columns import AddedColumn, places_in, read_lines
 from flowdc.format.dataset import Dataset, by_partition
+from flowdc.format.info import DatasetInfo
 from flowdc.format.ledger import SIDECAR_SUFFIXES, sample_lines
 from flowdc.format.records import decode_record, encode_record
 from flowdc.format.summary import Summary
-from flowdc.images.placement import Box, placement_box
+from flowdc.images.placement import placement_box
 from flowdc.manager.dataset.sameness import Mask
 from flowdc.manager.dataset.writer import Writer
 from flowdc.manager.stages.pending import Brief, Pending, PendingPartition
@@ -29,6 +30,7 @@ from flowdc.protocol.work_folder import WorkFolder
 Wanted = Callable[[Summary, pa.Table], Mask]  # given a shard's lines, with `row` and `sha256`
 
 _PLACES = [f"{suffix}_{what}" for suffix in SIDECAR_SUFFIXES for what in ("offset", "size")]
+PLACEMENT_COLUMNS = ["original_width", "original_height", BOX_TRANSFORM]
 _COLUMNS = ["row", "sha256", "size", "item_offset", "item_charset", *_PLACES]
 
 
@@ -149,24 +151,23 @@ class PendingAnnotations(Pending):
         is_bare = info.layout == "imagefolder"  # its tars hold neither classes nor captions
         texts = {"cls": info.columns.label and "class_id", "txt": info.columns.caption}
         lacking = {suffix: name for suffix, name in texts.items() if name and is_bare}
-        sizes = ["original_width", "original_height", BOX_TRANSFORM]
-        for shard, lines in self._lacking(part.index, [*_COLUMNS, *sizes, *lacking.values()]):
+        wanted = [*_COLUMNS, *PLACEMENT_COLUMNS, *lacking.values()]
+        for shard, lines in self._lacking(part.index, wanted):
             columns = {name: lines[name] for name in _COLUMNS}
             columns |= {suffix: lines[name].cast(pa.string()) for suffix, name in lacking.items()}
             columns[STORE_HINT] = pa.repeat(self._source.tars([shard]).location, len(lines))
             columns[FILE_HINT] = pa.repeat(shard.tar, len(lines))
-            has_borders = info.settings.get("resize_mode") == "border"
-            columns[BOX_HINT] = pa.array(_boxes(lines, has_borders), pa.list_(pa.float64()))
+            columns[BOX_HINT] = picture_boxes(info, lines)
             yield pa.table(columns)
 
 
-def _boxes(lines: pa.Table, has_borders: bool) -> list[Box | None]:
+def picture_boxes(info: DatasetInfo, lines: pa.Table) -> pa.Array:
     """Where the host's picture lies in each item. Earlier releases recorded only its size."""
     boxes = list(map(placement_box, lines[BOX_TRANSFORM].to_pylist()))
-    if has_borders and "original_width" in lines.column_names:
+    if info.settings.get("resize_mode") == "border" and "original_width" in lines.column_names:
         ratios = pc.divide(lines["original_width"].cast("double"), lines["original_height"])
         for place, ratio in enumerate(ratios.to_pylist()):
             if ratio and not boxes[place]:
                 x, y = max(0, 1 - ratio) / 2, max(0, 1 - 1 / ratio) / 2
                 boxes[place] = x, y, 1 - x, 1 - y
-    return boxes
+    return pa.array(boxes, pa.list_(pa.float64()))

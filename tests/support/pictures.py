@@ -3,7 +3,7 @@
 import io
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 
 def photo(width, height, seed=0):
@@ -13,6 +13,12 @@ def photo(width, height, seed=0):
         layer = Image.fromarray(random.integers(0, 256, (cells, cells, 3), np.uint8))
         levels += (np.asarray(layer.resize((width, height))) - 128.0) / cells**0.5
     return Image.fromarray(levels.clip(0, 255).astype(np.uint8))
+
+
+def with_word(word):
+    picture = photo(600, 450)
+    ImageDraw.Draw(picture).text((250, 200), word, "white", font_size=16)
+    return picture
 
 
 def encoded(image, file_format="JPEG", **how):

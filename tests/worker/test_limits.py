@@ -24,13 +24,13 @@ def test_bandwidth_is_capped_over_three_workers(tmp_path):
             site.finish(command, "--max-bandwidth", cap, "--chunk-size", 50)
     requests = origin.photo_requests()
     assert len(requests) == 150
-    # Credit comes in portions, so a stretch may run ahead of the cap: by the 0.25 s that the manager
-    # makes up for, and by up to 0.15 s that each task holds or owes.
+    # Credit comes in portions, so a stretch may run ahead of the cap: by the 0.25 s that the
+    # manager makes up for, and by up to 0.15 s that each task holds or owes.
     ahead = cap * (0.25 + 3 * 0.15)
     stretches = [requests[start : start + 100] for start in range(51)]
     quickest = min(stretch[-1].time - stretch[0].time for stretch in stretches)
     assert 99 * size <= cap * quickest + ahead
-    assert 99 * size / quickest > cap / 2  # the workers do not each get a third of a third
+    assert 99 * size / quickest > cap / 2
 
 
 @pytest.mark.slow

@@ -9,10 +9,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowdc.errors import DatasetError
 from flowdc.format.ledger import SIDECAR_SUFFIXES
-from flowdc.format.names import sample_key
-from flowdc.protocol.copies import FILE_HINT, STORE_HINT, hint
+from flowdc.protocol.copies import FILE_HINT, STORE_HINT, damaged_item, hint
 from flowdc.worker.http.body import Spool
 from flowdc.worker.shard.stored import read_stored
 
@@ -42,10 +40,7 @@ def read_samples(partition: pa.Table, item_suffix: str, scratch: Path) -> Iterat
 def _members(line: dict[str, Any], span: bytes, item_suffix: str) -> dict[str, bytes]:
     members = {item_suffix: span[: line["size"]]}
     if hashlib.sha256(members[item_suffix]).hexdigest() != line["sha256"]:
-        raise DatasetError(
-            f"The item of sample {sample_key(line['row'])} in {line[STORE_HINT]}/{line[FILE_HINT]} "
-            "is damaged. Run `flowdc verify --repair` on that dataset."
-        )
+        raise damaged_item(line["row"], line[STORE_HINT], line[FILE_HINT])
     for suffix in SIDECAR_SUFFIXES:
         if (offset := line[f"{suffix}_offset"]) is not None:
             start = offset - line["item_offset"]

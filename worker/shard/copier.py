@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from flowdc.errors import DatasetError, FlowdcError
+from flowdc.errors import FlowdcError
 from flowdc.format.ledger import EXIF_FIELD, IMAGE_FIELDS
 from flowdc.format.names import sample_key
 from flowdc.format.outcomes import Reason, Rejected
@@ -20,6 +20,7 @@ from flowdc.protocol.copies import (
     PROCESS_HINT,
     STORE_HINT,
     carried_columns,
+    damaged_item,
     hint,
     order_of,
 )
@@ -170,10 +171,11 @@ class Copier(OfflineWork):
                 raise Rejected(Reason.HASH_MISMATCH, "it differs from the manifest's hash")
 
     def _report_unusable(self, position: int, fault: str) -> None:
-        tar = "/".join(self._hints[name][position].as_py() for name in (STORE_HINT, FILE_HINT))
-        what = f"The item of sample {sample_key(self._partition.rows[position])} in {tar}"
+        store, tar = (self._hints[name][position].as_py() for name in (STORE_HINT, FILE_HINT))
+        row = self._partition.rows[position]
         if self._purpose == "export":
-            raise DatasetError(f"{what} is damaged. Run `flowdc verify --repair` on that dataset.")
+            raise damaged_item(row, store, tar)
+        what = f"The item of sample {sample_key(row)} in {store}/{tar}"
         log.warning("%s is left to be fetched: %s", what, fault)
 
 

@@ -16,6 +16,8 @@ from tests.support.gallery import (
     stored_rows,
 )
 from tests.support.living import dataset_files, fetch, stock_samples
+from tests.support.pictures import encoded, with_word
+from tests.support.programs import need_program
 from tests.support.runs import run_flowdc
 
 
@@ -114,13 +116,44 @@ def twins(origin):
     return rows
 
 
-@pytest.mark.parametrize("options", [{}, {"image_size": 96, "resize_mode": "border"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"image_size": 96, "resize_mode": "border"}, {"image_size": 400}]
+)
 def test_the_best_copy_stays_without_a_change_to_the_dataset(twins, tmp_path, options):
     fetch(twins, out := tmp_path / "out", chunk_size=16, **options)
     before = dataset_files(out)
     assert export(out, tmp_path / "a", dedupe_near=True).left_out == {"--dedupe-near": 20}
     assert stored_rows(tmp_path / "a") == [*range(1, 20, 2), *range(20, 40, 2)]
     assert dataset_files(out) == before
+
+
+@pytest.fixture
+def signs(origin):
+    """One photo with four words on it. Rows 4 to 7 are smaller copies, and row 8 is row 0 again."""
+    rows = gallery_rows(origin, range(9))
+    for n, word in enumerate(["north", "south", "east", "west"]):
+        serve(origin, n, encoded(with_word(word)))
+        serve(origin, 4 + n, encoded(with_word(word).resize((300, 225)), quality=50))
+    serve(origin, 8, encoded(with_word("north")))
+    return rows
+
+
+@pytest.mark.parametrize("upload", [False, True])
+def test_pictures_that_differ_in_a_word_all_stay(signs, tmp_path, upload):
+    need_program("rclone")
+    there = f"rclone:{tmp_path}/there" if upload else None
+    fetch(signs, out := tmp_path / "out", chunk_size=4, upload=there)
+    assert "9 have a near twin, in 1 group" in str(annotate(out, images=True))
+    export(out, tmp_path / "a", dedupe_near=True)
+    assert stored_rows(tmp_path / "a") == [0, 1, 2, 3]
+
+
+def test_no_copy_gives_way_to_a_lost_picture(signs, tmp_path):
+    fetch(signs, out := tmp_path / "out", chunk_size=4)
+    annotate(out, images=True)
+    (out / "00000.tar").unlink()
+    with pytest.raises(flowdc.DatasetError, match="verify --repair"):
+        export(out, tmp_path / "a", dedupe_near=True)
 
 
 def test_near_twins_straddle_no_split_once_their_hashes_are_known(twins, tmp_path):
