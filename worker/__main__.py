@@ -1,5 +1,6 @@
 """The worker's process: `CONFIG PARTITION FOLDER` runs one task, and no arguments a fork server."""
 
+import faulthandler
 import gc
 import logging
 import os
@@ -11,6 +12,7 @@ from flowdc.lazy import trim_startup
 
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(process)d %(name)s: %(message)s")
+    faulthandler.enable()  # a crash in a native library leaves its place in the log
     trim_startup()
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it freed
     gc.disable()

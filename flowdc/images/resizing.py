@@ -37,8 +37,12 @@ def _resize(pixels: Pixels, size: Size, box: tuple[float, float, float, float]) 
         return pixels
     left, top, right, bottom = box
     right, bottom = min(right, width), min(bottom, height)
+    # cykooz.resizer 4.0 reads out of bounds if the first or last pixel of an enlarged part falls
+    # exactly on a source pixel, and that can crash the process.
+    shrinks = min((right - left) / size.width, (bottom - top) / size.height) > 1.001
+    is_safe = shrinks or (left, top, right, bottom) == (0, 0, width, height)
     # Catmull-Rom is within a grey level of Lanczos on photos, at half the cost.
-    if simd is None:  # Pillow's bicubic is the same filter, and slower
+    if simd is None or not is_safe:  # Pillow's bicubic is the same filter, and slower
         picture, box = Image.fromarray(pixels), (left, top, right, bottom)
         return np.asarray(picture.resize(size, Image.Resampling.BICUBIC, box))
     options = simd.ResizeOptions(
