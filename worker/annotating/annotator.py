@@ -27,6 +27,7 @@ from flowdc.worker.annotating.samples import Stored, read_samples
 from flowdc.worker.work import OfflineWork
 
 _BATCH_BYTES = 250_000_000  # decoded; 64 photos of a camera would take 3 GB
+_BATCH_PATIENCE = 2.0  # seconds that a stopped task waits for the batch under way
 
 _Decoded = tuple[Stored, dict[str, Any] | None]  # None if it cannot be
 
@@ -51,6 +52,7 @@ class Annotator(OfflineWork):
     async def run(self) -> None:
         working = asyncio.ensure_future(asyncio.to_thread(self._work))
         await asyncio.wait([working, self._stopped], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([working], timeout=_BATCH_PATIENCE)
         if working.done():
             working.result()
 
