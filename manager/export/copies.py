@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from flowdc.errors import DatasetError
+from flowdc.format.names import sample_key
 from flowdc.images.comparing import Detail, detail_of, later_copies
 from flowdc.images.near import whole_views
 from flowdc.manager.computing import Workforce, group_views
@@ -55,8 +57,9 @@ def _twins(source: Source, samples: HashedSamples, scratch: Path) -> pa.Table:
             pc.coalesce(*(lines[name] for name in names if name in lines.column_names))
             for names in (("original_width", "width"), ("original_height", "height"))
         )
-        kept = ["group", "number", "row", "sha256", "item_offset", "size"]
+        kept = ["group", "number", "row", "item_offset", "size"]
         found = {name: lines[name] for name in kept} | {
+            "sha256": lines["sha256"].cast(pa.large_string()),  # together they may exceed 2 GB
             "shard": pa.repeat(shard, len(lines)),
             "pixels": pc.multiply(*(side.cast(pa.int64()) for side in sides)).fill_null(0),
             "box": picture_boxes(source.info, lines),
@@ -111,4 +114,10 @@ class _StoredPictures:
             body = self._stores[shard].read(self._names[shard], line["item_offset"], line["size"])
         if hashlib.sha256(body).hexdigest() != line["sha256"]:
             raise damaged_item(line["row"], self._homes[shard].location, self._names[shard])
-        return detail_of(body, line["box"], line["pixels"])
+        try:
+            return detail_of(body, line["box"], line["pixels"])
+        except ValueError as error:  # its hash came with a recipe, or from another machine
+            raise DatasetError(
+                f"Sample {sample_key(line['row'])} cannot be decoded here: {error}. "
+                f'Leave it out with --where "row != {line["row"]}".'
+            ) from None

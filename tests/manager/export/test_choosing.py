@@ -12,6 +12,7 @@ from tests.support.gallery import (
     export,
     gallery_rows,
     picture,
+    rebuild,
     serve,
     stored_rows,
 )
@@ -146,6 +147,15 @@ def test_pictures_that_differ_in_a_word_all_stay(signs, tmp_path, upload):
     assert "9 have a near twin, in 1 group" in str(annotate(out, images=True))
     export(out, tmp_path / "a", dedupe_near=True)
     assert stored_rows(tmp_path / "a") == [0, 1, 2, 3]
+
+
+def test_copies_are_compared_in_a_bucket_and_in_a_recipes_copy(signs, tmp_path, bucket):
+    fetch(signs, out := tmp_path / "out", chunk_size=4, upload=bucket)
+    flowdc.recipe(out, tmp_path / "recipe.parquet", quiet=True)
+    rebuild(tmp_path / "recipe.parquet", tmp_path / "copy")
+    for name, dataset in {"a": bucket, "b": tmp_path / "copy"}.items():
+        export(dataset, tmp_path / name, dedupe_near=True)
+        assert stored_rows(tmp_path / name) == [0, 1, 2, 3]
 
 
 def test_no_copy_gives_way_to_a_lost_picture(signs, tmp_path):
