@@ -18,19 +18,20 @@ def test_bandwidth_is_capped_over_three_workers(tmp_path):
     size, cap = 20_000, 800_000
     with Origin(size=size) as origin:
         ports = [origin.listen() for _ in range(3)]
-        urls = [f"http://127.0.0.1:{port}/photo/{n}.jpg" for port in ports for n in range(50)]
+        urls = [f"http://127.0.0.1:{port}/photo/{n}.jpg" for port in ports for n in range(120)]
         command = ("flowdc-manager", "--port", 0, "--local-workers", 3)
         with Site(tmp_path, urls) as site:
-            site.finish(command, "--max-bandwidth", cap, "--chunk-size", 50)
+            site.finish(command, "--max-bandwidth", cap, "--chunk-size", 120)
     requests = origin.photo_requests()
-    assert len(requests) == 150
-    # Credit comes in portions, so a stretch may run ahead of the cap: by the 0.25 s that the
-    # manager makes up for, and by up to 0.15 s that each task holds or owes.
-    ahead = cap * (0.25 + 3 * 0.15)
-    stretches = [requests[start : start + 100] for start in range(51)]
-    quickest = min(stretch[-1].time - stretch[0].time for stretch in stretches)
-    assert 99 * size <= cap * quickest + ahead
-    assert 99 * size / quickest > cap / 2
+    assert len(requests) == 360
+
+    def fastest(count):
+        """Of any stretch, since a busy machine may start some workers late."""
+        return max(rate_of(requests[start : start + count], size) for start in range(361 - count))
+
+    assert fastest(100) >= 0.9 * cap
+    # Credit that is saved up can put three tasks 0.7 s ahead, which is under a tenth of 7.5 s.
+    assert fastest(300) <= 1.1 * cap
 
 
 @pytest.mark.slow
