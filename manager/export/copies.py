@@ -41,7 +41,8 @@ def inferior_copies(source: Source, wanted: Mask, scratch: Path, workforce: Work
             print(f"Comparing the pixels of {len(doubtful):,} near twins.", file=sys.stderr)
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             pictures = _StoredPictures(source, twins.take(doubtful), Path(folder))
-            is_copy[doubtful[pictures.copies()]] = True
+            threads = workforce.settings.processes or min(usable_cores(), _MAX_THREADS)
+            is_copy[doubtful[pictures.copies(threads)]] = True
     return np.asarray(twins["number"])[is_copy]
 
 
@@ -81,7 +82,7 @@ class _StoredPictures:
             if not self._homes[shard := shard.as_py()].reads_ranges:
                 self._fetch(shard, zip(offsets.as_py(), sizes.as_py(), strict=True), scratch)
 
-    def copies(self) -> Mask:
+    def copies(self, threads: int) -> Mask:
         is_copy = np.zeros(len(self._lines), np.bool_)
 
         def mark(start: int, end: int) -> None:
@@ -89,7 +90,7 @@ class _StoredPictures:
                 is_copy[start + copy] = True
 
         starts = np.flatnonzero(np.diff(self._lines["group"], prepend=-1, append=-1))
-        with ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS)) as pool:
+        with ThreadPoolExecutor(threads) as pool:
             for first in range(0, len(starts), _GROUPS_AT_ONCE):
                 some = starts[first : first + _GROUPS_AT_ONCE + 1].tolist()
                 list(pool.map(mark, some, some[1:]))
